@@ -1,0 +1,77 @@
+"""How group elements, and rotations by any angle, move images and feature maps."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from gequiv_jax import shapes
+from gequiv_jax.groups.group import GroupLike, get
+
+
+def _cubic(distance: Array) -> Array:
+    """Keys' interpolation kernel, for distances up to 2."""
+    d = jnp.abs(distance)
+    return jnp.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+
+
+def warp(images: Array, rows: Array, columns: Array, outside: str = "zero") -> Array:
+    """Samples `[..., H, W, C]` bicubically at positions measured from the middle.
+
+    Beyond the edge an image is "zero", or with "reflect" its own mirror image.
+    """
+    if outside not in ("zero", "reflect"):
+        raise ValueError(f"Expected outside to be 'zero' or 'reflect', got {outside!r}.")
+
+    def taps(position: Array, size: int) -> tuple[Array, Array]:
+        position = position + (size - 1) / 2
+        index = jnp.floor(position) + jnp.arange(-1, 3)[:, None, None]
+        weight, index = _cubic(position - index), index.astype(jnp.int32)
+        if outside == "zero":
+            return index.clip(0, size - 1), weight * ((index >= 0) & (index < size))
+        index = index % (2 * size)
+        return jnp.minimum(index, 2 * size - 1 - index), weight
+
+    *batch, height, width, channels = images.shape
+    (row, row_weight), (column, column_weight) = taps(rows, height), taps(columns, width)
+    flat = jnp.reshape(images, (*batch, height * width, channels))
+    samples = jnp.take(flat, row[:, None] * width + column, axis=-2, mode="clip")
+    return (samples * (row_weight[:, None] * column_weight)[..., None]).sum((-5, -4))
+
+
+@jax.jit(static_argnames="outside")
+def rotate(images: Array, degrees: ArrayLike, outside: str = "zero") -> Array:
+    """Turns `[..., H, W, C]` anticlockwise about its middle, on the same canvas."""
+    rows, columns = jnp.meshgrid(
+        *(jnp.arange(size) - (size - 1) / 2 for size in images.shape[-3:-1]), indexing="ij"
+    )
+    cos, sin = jnp.cos(jnp.deg2rad(degrees)), jnp.sin(jnp.deg2rad(degrees))
+    return warp(images, cos * rows + sin * columns, cos * columns - sin * rows, outside)
+
+
+def act_on_image(images: Array, element: int, group: GroupLike) -> Array:
+    """Moves the pixels of `[..., H, W, C]`: exactly on the grid, otherwise by interpolation.
+
+    A quarter turn swaps H and W.
+    """
+    shapes.check(images, (..., None, None, None), "images [..., H, W, C]")
+    mirrored, degrees = get(group).decompose(element)
+    if mirrored:
+        images = jnp.flip(images, -2)
+    if degrees % 90:
+        return rotate(images, degrees)
+    return jnp.rot90(images, int(degrees // 90), (-3, -2))
+
+
+def act_on_features(features: Array, element: int, group: GroupLike) -> Array:
+    """Moves the pixels of `[..., H, W, G, C]`, and orientation `h` to `element * h`."""
+    group = get(group)
+    shapes.check_features(features, group.order)
+    moved = act_on_image(features.reshape(*features.shape[:-2], -1), element, group)
+    moved = moved.reshape(*moved.shape[:-1], *features.shape[-2:])
+    return moved[..., group.table[group.inverses[element]], :]
+
+
+def orbit(images: Array, group: GroupLike) -> list[Array]:
+    """The images moved by each element in turn."""
+    return [act_on_image(images, g, group) for g in range(get(group).order)]

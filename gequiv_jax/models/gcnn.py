@@ -1,0 +1,62 @@
+"""Small nets for digit-sized images."""
+
+import flax.linen as nn
+from jax import Array
+
+from gequiv_jax import nn as gnn
+from gequiv_jax.groups import GroupLike
+from gequiv_jax.models.base import Classifier
+
+
+class GCNN(Classifier):
+    """Cohen and Welling's MNIST net: six 3x3 convolutions, with pooling after the second.
+
+    It has 10 fields, or plain 20 channels and dropout. The last `padded` convolutions keep their
+    input's size. The papers pad none, which leaves a 4x4 map of a 28x28 image. By default the
+    moment read-outs pad two, which leaves 8x8.
+    """
+
+    readout: str = "pseudo_zernike"
+    padded: int | None = None
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        plain = self.orientations == 1
+        padded = self.padded
+        if padded is None:
+            padded = 0 if self.readout in ("cohen", "mean", "max") else 2
+        for i in range(6):
+            layer = gnn.GroupConv if i else gnn.LiftingConv
+            padding = "SAME" if i >= 6 - padded else "VALID"
+            x = self.block(x, self.fields(20 if plain else 10), 3, train, i, layer=layer, padding=padding)
+            if i == 1:
+                x = gnn.MaxPool(centered=self.centered, name="pool")(x)
+            else:
+                x = self.drop(x, train, 0.3 if plain else 0.0)
+        return self.classify(x, train, size=4, mode="max")
+
+
+class RingNet(Classifier):
+    """A net for finer groups: a disk mask, larger kernels and anti-aliased pooling.
+
+    `stages` gives the fields of each convolution, with pooling between stages. The first
+    kernel has `stem_size`.
+    """
+
+    group: GroupLike = "c8"
+    readout: str = "pseudo_zernike"
+    stages: tuple[tuple[int, ...], ...] = ((8,), (12, 12), (16, 16))
+    stem_size: int = 7
+    kernel_size: int = 5
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        x = gnn.DiskMask(name="mask")(x)
+        for s, stage in enumerate(self.stages):
+            if s:
+                x = self.drop(gnn.BlurPool(name=f"pool{s}")(x), train, 0.0)
+            for i, fields in enumerate(stage):
+                layer = gnn.GroupConv if s or i else gnn.LiftingConv
+                size = self.kernel_size if s or i else self.stem_size
+                x = self.block(x, self.fields(fields), size, train, f"{s}_{i}", layer=layer)
+        return self.classify(x, train)

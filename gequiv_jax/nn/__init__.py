@@ -1,0 +1,22 @@
+"""Flax Linen modules over `ops` and `orim`."""
+
+from gequiv_jax.nn.conv import GroupConv, GroupConvTranspose, LiftingConv, SoftConv
+from gequiv_jax.nn.layers import (
+    AvgPool,
+    BlurPool,
+    DiskMask,
+    Dropout,
+    GroupPool,
+    MaxPool,
+    MomentReadout,
+    Resize,
+    Restrict,
+)
+from gequiv_jax.nn.lsuv import lsuv
+from gequiv_jax.nn.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+
+__all__ = [
+    "AvgPool", "BatchNorm", "BlurPool", "DiskMask", "Dropout", "GroupConv", "GroupConvTranspose",
+    "GroupNorm", "GroupPool", "InstanceNorm", "LayerNorm", "LiftingConv", "MaxPool",
+    "MomentReadout", "Resize", "Restrict", "SoftConv", "lsuv",
+]  # fmt: skip

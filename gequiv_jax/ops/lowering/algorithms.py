@@ -1,0 +1,104 @@
+"""One-dimensional bilinear algorithms for a tile of a convolution, built in float64 NumPy."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Axis(NamedTuple):
+    """One axis of `y[o] = sum_j w[j] * z[o * stride + j * dilation - before]`, for `o < outputs`.
+
+    `z` is the input with `spread - 1` zeros between its samples, and zero outside it.
+    """
+
+    inputs: int
+    outputs: int
+    taps: int
+    before: int = 0
+    stride: int = 1
+    dilation: int = 1
+    spread: int = 1
+
+    @property
+    def window(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def after(self) -> int:
+        """The zeros after the last sample; negative when samples are left over."""
+        covered = (self.outputs - 1) * self.stride + self.window
+        return covered - self.before - (self.inputs - 1) * self.spread - 1
+
+    def adjoint(self) -> "Axis":
+        """The axis of the transposed convolution, whose taps are reversed."""
+        before = self.window - 1 - self.before
+        return Axis(
+            self.outputs, self.inputs, self.taps, before, self.spread, self.dilation, self.stride
+        )
+
+
+class Algorithm(NamedTuple):
+    """Tile `t` of the output is `decode @ ((kernel @ w) * (encode @ x[t * step + offsets]))`."""
+
+    offsets: np.ndarray
+    step: int
+    encode: np.ndarray
+    kernel: np.ndarray
+    decode: np.ndarray
+
+    @property
+    def rank(self) -> int:
+        """Multiplications for each tile."""
+        return len(self.encode)
+
+    @property
+    def tile(self) -> int:
+        """Outputs for each tile."""
+        return len(self.decode)
+
+
+def toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Winograd's minimal filter F(outputs, taps), as `(encode, kernel, decode)`."""
+    size = outputs + taps - 1
+    if taps == 1:
+        return np.eye(size), np.ones((size, 1)), np.eye(size)
+    if outputs == 1:
+        return np.eye(size), np.eye(size), np.ones((1, size))
+    # Points spread evenly over the projective line and drawn a little towards +-1 round
+    # several times less than the usual small integers.
+    angles = np.pi * np.arange(size) / size
+    top, bottom = (
+        np.sign(v) * np.abs(v.round(12)) ** 0.8 for v in (np.sin(angles), np.cos(angles))
+    )
+
+    def evaluate(length: int) -> np.ndarray:
+        return top[:, None] ** np.arange(length) * bottom[:, None] ** np.arange(length)[::-1]
+
+    return np.linalg.inv(evaluate(size)).T, evaluate(taps), evaluate(outputs).T
+
+
+@functools.lru_cache(maxsize=1024)
+def algorithm(axis: Axis, run: int) -> Algorithm:
+    """Splits an axis into unit-stride phases and filters `run` outputs of each at once.
+
+    Needs a stride or a spread of 1, and `run == 1` if the kernel is dilated.
+    """
+    phases = []
+    for first in range(axis.spread):
+        reach = first * axis.stride + np.arange(axis.taps) * axis.dilation - axis.before
+        live = np.flatnonzero(reach % axis.spread == 0)
+        for taps in (live[start :: axis.stride] for start in range(min(axis.stride, len(live)))):
+            samples = reach[taps] // axis.spread
+            samples = np.append(samples, samples[-1] + axis.stride * np.arange(1, run))
+            phases.append((first, taps, samples))
+    offsets = np.unique(np.concatenate([samples for _, _, samples in phases]))
+    encodes, kernels, decodes = [], [], []
+    for first, taps, samples in phases:
+        encode, kernel, decode = toom_cook(run, len(taps))
+        encodes.append(encode @ (samples[:, None] == offsets))
+        kernels.append(kernel @ np.eye(axis.taps)[taps])
+        decodes.append(np.eye(run * axis.spread)[:, first :: axis.spread] @ decode)
+    return Algorithm(
+        offsets, run * axis.stride, np.vstack(encodes), np.vstack(kernels), np.hstack(decodes)
+    )

@@ -1,0 +1,128 @@
+"""Spatial pooling that samples symmetrically about the middle of the map."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from gequiv_jax import shapes
+from gequiv_jax.ops.sampling import Padding, Sampling, Size, sample
+
+
+def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
+    config = [(0, 0, 0)] * x.ndim
+    config[axis] = before, after, 0
+    return lax.pad(x, jnp.asarray(value, x.dtype), config) if before or after else x
+
+
+def _taps(x: Array, axis: int, sampling: Sampling, window: int, stride: int, fill: float) -> list[Array]:
+    """What each position of the window sees along an axis.
+
+    Slicing a reshaped array, rather than with a stride, keeps the gradient cheap.
+    """
+    blocks = sampling.outputs + (window - 1) // stride
+    x = _pad(x, axis, sampling.before, blocks * stride - sampling.before - x.shape[axis], fill)
+    x = x.reshape(*x.shape[:axis], blocks, stride, *x.shape[axis + 1 :])
+    phases = jnp.unstack(x, axis=axis + 1)
+    return [
+        lax.slice_in_dim(phases[j % stride], j // stride, j // stride + sampling.outputs, axis=axis)
+        for j in range(window)
+    ]
+
+
+def neighbour_mean(x: Array, pads: Sequence[tuple[int, int] | None]) -> Array:
+    """Pads, then averages adjacent pixels, on each axis of `[N, H, W, C]` that has `pads`."""
+    for axis, pad in enumerate(pads, 1):
+        if pad is not None:
+            x = 0.5 * (_pad(x, axis, pad[0], pad[1] - 1, 0) + _pad(x, axis, pad[0] - 1, pad[1], 0))
+    return x
+
+
+def _pool(
+    along: Callable[[Array, int, Sampling, int, int], Array],
+    x: Array,
+    window: Size,
+    strides: Size | None,
+    padding: Padding,
+    centered: bool,
+    lifted: bool,
+) -> Array:
+    """Pools one axis after the other."""
+    if lifted:
+        shapes.check_features(x)
+    else:
+        shapes.check_images(x)
+    first = x.ndim - 3 - lifted
+    window = shapes.pair(window, "window")
+    strides = window if strides is None else shapes.pair(strides, "strides")
+    samplings = sample(x.shape[first : first + 2], window, strides, padding, centered)
+    y = jnp.asarray(x, jnp.result_type(x, float))
+    y = y.reshape(*x.shape[: first + 2], np.prod(x.shape[first + 2 :]))
+    for axis, (sampling, size, stride) in enumerate(zip(samplings, window, strides, strict=True)):
+        y = along(y, first + axis, sampling, size, stride)
+    return y.reshape(*y.shape[:-1], *x.shape[first + 2 :])
+
+
+def _weighted_mean(x: Array, axis: int, sampling: Sampling, weights: np.ndarray, stride: int) -> Array:
+    """A mean over the pixels inside the map alone."""
+    seen = np.arange(sampling.outputs)[:, None] * stride + np.arange(len(weights)) - sampling.before
+    totals = ((seen >= 0) & (seen < x.shape[axis])) @ weights
+    taps = _taps(x, axis, sampling, len(weights), stride, 0)
+    total = sum(float(w / weights.sum()) * tap for w, tap in zip(weights, taps, strict=True))
+    scale = (weights.sum() / totals).reshape(-1, *[1] * (x.ndim - axis - 1))
+    return total * jnp.asarray(scale, x.dtype)
+
+
+def max_pool(
+    x: Array,
+    window: Size = 2,
+    strides: Size | None = None,
+    padding: Padding = "VALID",
+    *,
+    centered: bool = True,
+    lifted: bool = True,
+) -> Array:
+    """The maximum over each window of a feature map, or of an image if not `lifted`.
+
+    Strides default to the window. Equivariant at every size; padding never wins.
+    """
+
+    def along(x: Array, axis: int, sampling: Sampling, size: int, stride: int) -> Array:
+        taps = _taps(x, axis, sampling, size + sampling.widened, stride, -np.inf)
+        return functools.reduce(jnp.maximum, taps)
+
+    return _pool(along, x, window, strides, padding, centered, lifted)
+
+
+def avg_pool(
+    x: Array,
+    window: Size = 2,
+    strides: Size | None = None,
+    padding: Padding = "VALID",
+    *,
+    centered: bool = True,
+    lifted: bool = True,
+) -> Array:
+    """As `max_pool`, with the mean. Padding does not dilute it."""
+
+    def along(x: Array, axis: int, sampling: Sampling, size: int, stride: int) -> Array:
+        return _weighted_mean(x, axis, sampling, np.ones(size + sampling.widened), stride)
+
+    return _pool(along, x, window, strides, padding, centered, lifted)
+
+
+def blur_pool(x: Array, strides: Size = 2, sigma: float = 0.7, *, lifted: bool = True) -> Array:
+    """Anti-aliased pooling: a Gaussian blur of `sigma` pixels, sampled as "SAME" would be.
+
+    The blur is round, so it also suits rotations that leave the grid.
+    """
+    if sigma <= 0:
+        raise ValueError(f"Expected a positive sigma, got {sigma}.")
+
+    def along(x: Array, axis: int, sampling: Sampling, size: int, stride: int) -> Array:
+        offsets = np.arange(size + sampling.widened) - (size + sampling.widened - 1) / 2
+        return _weighted_mean(x, axis, sampling, np.exp(-0.5 * (offsets / sigma) ** 2), stride)
+
+    return _pool(along, x, 2 * max(1, round(2 * sigma)) + 1, strides, "SAME", True, lifted)

@@ -1,0 +1,62 @@
+"""Where a sliding window samples an axis. Convolutions and pooling share this rule."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Size = int | Sequence[int]
+Padding = str | int | Sequence[int | Sequence[int]]
+
+
+class Sampling(NamedTuple):
+    """`outputs` windows, one wider if `widened`, on an axis padded (or if negative, cropped)."""
+
+    outputs: int
+    before: int
+    after: int
+    widened: bool
+
+
+def _explicit(padding: Padding, centered: bool) -> list[tuple[int, int]]:
+    axes = [padding] * 2 if isinstance(padding, int) else list(padding)
+    pairs = [(p, p) if isinstance(p, int) else tuple(p) for p in axes]
+    if isinstance(padding, str) or [len(p) for p in pairs] != [2, 2]:
+        raise ValueError(
+            f"Expected padding 'SAME', 'VALID', a number, or one for each axis, got {padding!r}."
+        )
+    if centered and any(low != high for low, high in pairs):
+        raise ValueError(f"Expected equal padding on both sides of an axis, got {padding!r}.")
+    return [(int(low), int(high)) for low, high in pairs]
+
+
+def sample(
+    sizes: Sequence[int],
+    windows: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    centered: bool,
+) -> list[Sampling]:
+    """The sampling of both axes, with Flax's output sizes.
+
+    Centred, the windows lie symmetrically about the middle. When an odd number of pixels is
+    left over they cannot, so each window grows by one pixel.
+    """
+    pads = [(0, 0)] * 2 if padding in ("SAME", "VALID") else _explicit(padding, centered)
+    result = []
+    for size, window, stride, (low, high) in zip(sizes, windows, strides, pads, strict=True):
+        if padding == "SAME":
+            outputs = math.ceil(size / stride)
+        else:
+            outputs = (size + low + high - window) // stride + 1
+        if outputs < 1:
+            raise ValueError(
+                f"Expected an input no smaller than the {windows[0]}x{windows[1]} window, got "
+                f"{sizes[0]}x{sizes[1]}. Use larger images or 'SAME' padding."
+            )
+        slack = size - (outputs - 1) * stride - window
+        if centered:
+            result.append(Sampling(outputs, -(slack // 2), -(slack // 2), slack % 2 == 1))
+        else:
+            before = max(-slack, 0) // 2 if padding == "SAME" else low
+            result.append(Sampling(outputs, before, -slack - before, False))
+    return result

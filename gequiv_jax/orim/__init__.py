@@ -1,0 +1,9 @@
+"""Orthogonal rotation-invariant moments: Zernike, pseudo-Zernike and Fourier-Mellin."""
+
+from gequiv_jax.orim.basis import basis
+from gequiv_jax.orim.families import FAMILIES, indices, radial
+from gequiv_jax.orim.transform import centroid, invariants, moments, reconstruct
+
+__all__ = [
+    "FAMILIES", "basis", "centroid", "indices", "invariants", "moments", "radial", "reconstruct",
+]  # fmt: skip
