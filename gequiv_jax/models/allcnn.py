@@ -28,7 +28,9 @@ class AllCNN(Classifier):
         x = gnn.Dropout(0.4 * rate, axis_name=self.axis_name, name="input_dropout")(x, not train)
         for i, (multiple, size, stride) in enumerate(_LAYERS):
             layer = gnn.GroupConv if i else gnn.LiftingConv
-            x = self.block(x, self.fields(base * multiple), size, train, i, layer=layer, strides=stride)
+            x = self.block(
+                x, self.fields(base * multiple), size, train, i, layer=layer, strides=stride
+            )
             if stride > 1:
                 x = self.drop(x, train, rate)
         return self.classify(x, train)

@@ -56,7 +56,13 @@ class Network(nn.Module):
 
     @nn.nowrap
     def conv(
-        self, x: Array, fields: int, size: int, name: str, layer: Any = gnn.GroupConv, **options: Any
+        self,
+        x: Array,
+        fields: int,
+        size: int,
+        name: str,
+        layer: Any = gnn.GroupConv,
+        **options: Any,
     ) -> Array:
         """A convolution on the model's group, without a bias."""
         defaults = {"group": self.group, "use_bias": False, "centered": self.centered}
@@ -70,7 +76,9 @@ class Network(nn.Module):
         return layer(x, use_running_average=not train)
 
     @nn.nowrap
-    def block(self, x: Array, fields: int, size: int, train: bool, label: Any, **options: Any) -> Array:
+    def block(
+        self, x: Array, fields: int, size: int, train: bool, label: Any, **options: Any
+    ) -> Array:
         """Convolution, batch norm and ReLU."""
         x = self.conv(x, fields, size, f"conv{label}", **options)
         return nn.relu(self.norm(x, train, f"norm{label}"))
@@ -106,7 +114,9 @@ class Classifier(Network):
 
     def __post_init__(self) -> None:
         if self.readout not in READOUTS:
-            raise ValueError(f"Expected a readout among {', '.join(READOUTS)}, got {self.readout!r}.")
+            raise ValueError(
+                f"Expected a readout among {', '.join(READOUTS)}, got {self.readout!r}."
+            )
         super().__post_init__()
 
     @nn.nowrap

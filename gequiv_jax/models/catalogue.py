@@ -41,7 +41,10 @@ def create(
         raise ValueError(f"Expected a model among {', '.join(MODELS)}, got {name!r}.")
     kind, preset = MODELS[name]
     known = [f.name for f in dataclasses.fields(kind) if f.name not in ("parent", "name")]
-    if "strategy" not in known and (strategy := options.pop("strategy", None)) not in (None, "hard"):
+    if "strategy" not in known and (strategy := options.pop("strategy", None)) not in (
+        None,
+        "hard",
+    ):
         raise ValueError(
             f"The strategy {strategy!r} needs the model vgg19, got {name}, which is hard in every "
             "layer (or plain, with the group z2)."

@@ -28,7 +28,9 @@ class GCNN(Classifier):
         for i in range(6):
             layer = gnn.GroupConv if i else gnn.LiftingConv
             padding = "SAME" if i >= 6 - padded else "VALID"
-            x = self.block(x, self.fields(20 if plain else 10), 3, train, i, layer=layer, padding=padding)
+            x = self.block(
+                x, self.fields(20 if plain else 10), 3, train, i, layer=layer, padding=padding
+            )
             if i == 1:
                 x = gnn.MaxPool(centered=self.centered, name="pool")(x)
             else:

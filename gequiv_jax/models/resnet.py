@@ -25,7 +25,9 @@ class ResNet(Classifier):
             raise ValueError(f"Expected a stem among {', '.join(stems)}, got {self.stem!r}.")
         size, stride = stems[self.stem]
         base = 64 / self.orientations
-        x = self.block(x, self.fields(base), size, train, "_stem", layer=gnn.LiftingConv, strides=stride)
+        x = self.block(
+            x, self.fields(base), size, train, "_stem", layer=gnn.LiftingConv, strides=stride
+        )
         if self.stem == "large":
             x = gnn.MaxPool(3, 2, "SAME", self.centered, name="pool")(x)
         for stage, depth in enumerate(self.depths):
@@ -65,6 +67,8 @@ class WideResNet(Classifier):
                 y = nn.relu(self.norm(x, train, f"norm{label}_in"))
                 if stride > 1 or x.shape[-1] != fields:
                     x = self.conv(y, fields, 1, f"conv{label}_skip", strides=stride)
-                y = self.drop(self.block(y, fields, 3, train, f"{label}_a", strides=stride), train, 0.0)
+                y = self.drop(
+                    self.block(y, fields, 3, train, f"{label}_a", strides=stride), train, 0.0
+                )
                 x = x + self.conv(y, fields, 3, f"conv{label}_b")
         return self.classify(nn.relu(self.norm(x, train, "norm_out")), train)

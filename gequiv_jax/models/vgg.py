@@ -48,7 +48,9 @@ class VGG19(Classifier):
         if self.strategy is None or self.strategy == "baseline":
             return
         if self.strategy not in STRATEGIES:
-            raise ValueError(f"Expected a strategy among {', '.join(STRATEGIES)}, got {self.strategy!r}.")
+            raise ValueError(
+                f"Expected a strategy among {', '.join(STRATEGIES)}, got {self.strategy!r}."
+            )
         group = groups.get(self.group)
         if self.strategy == "learn" and group != groups.get("p4"):
             raise ValueError(f"Expected the group p4 for the strategy learn, got {group}.")
@@ -87,7 +89,9 @@ class VGG19(Classifier):
             if tying:
                 options = {"layer": gnn.SoftConv, "tying": tying, "lifting": lifting}
             options |= {"group": group, "kernel_init": nn.initializers.orthogonal()}
-            x = self.block(x, self.fields(CHANNELS[block] / group.order), 3, train, f"{block}_{i}", **options)
+            x = self.block(
+                x, self.fields(CHANNELS[block] / group.order), 3, train, f"{block}_{i}", **options
+            )
         return gnn.MaxPool(2, 2, "SAME", self.centered, name=f"pool{block}")(x)
 
     @nn.compact
@@ -98,7 +102,9 @@ class VGG19(Classifier):
             if block == self.blocks - 1:
                 output = ops.merge_group(x)
                 if self.strategy == "learn":
-                    self.param("channel_map", lambda _: regularizers.channel_shift(output.shape[-1]))
+                    self.param(
+                        "channel_map", lambda _: regularizers.channel_shift(output.shape[-1])
+                    )
                 if regularized_only:
                     return output
                 if not self.is_initializing():

@@ -116,7 +116,9 @@ class GroupConvTranspose(ConvBase):
         shapes.check_features(x, groups.get(self.group).order)
         x, kernel = promote_dtype(x, self._kernel(x.shape[-2:]), dtype=self.dtype)
         options: dict[str, Any] = {"output_size": output_size, "precision": self.precision}
-        return self._add_bias(ops.group_conv_transpose(x, kernel, self.group, self.strides, **options))
+        return self._add_bias(
+            ops.group_conv_transpose(x, kernel, self.group, self.strides, **options)
+        )
 
 
 class SoftConv(_SlidingConv):
@@ -144,11 +146,15 @@ class SoftConv(_SlidingConv):
             kernel = self.param("kernel", self._draw, shape)
         elif self.tying == "start_hard":
             base = *size, *inputs, self.features
-            kernel = self.param("kernel", lambda key: ops.expand_kernel(self._draw(key, base), group))
+            kernel = self.param(
+                "kernel", lambda key: ops.expand_kernel(self._draw(key, base), group)
+            )
         elif self.tying == "residue":
             residue = self.param("residue", nn.initializers.zeros, shape, self.param_dtype)
             kernel = ops.expand_kernel(self._kernel(inputs), group) + residue
         else:
-            raise ValueError(f"Expected tying 'free', 'start_hard' or 'residue', got {self.tying!r}.")
+            raise ValueError(
+                f"Expected tying 'free', 'start_hard' or 'residue', got {self.tying!r}."
+            )
         x, kernel = promote_dtype(x, kernel, dtype=self.dtype)
         return self._add_bias(ops.split_group(ops.conv(x, kernel, **self._options()), group))

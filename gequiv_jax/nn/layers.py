@@ -20,14 +20,18 @@ class MaxPool(_Pool):
     """Spatial max pooling of a feature map, equivariant at every size."""
 
     def __call__(self, x: Array) -> Array:
-        return ops.max_pool(x, self.window_shape, self.strides, self.padding, centered=self.centered)
+        return ops.max_pool(
+            x, self.window_shape, self.strides, self.padding, centered=self.centered
+        )
 
 
 class AvgPool(_Pool):
     """Spatial mean pooling of a feature map, equivariant at every size."""
 
     def __call__(self, x: Array) -> Array:
-        return ops.avg_pool(x, self.window_shape, self.strides, self.padding, centered=self.centered)
+        return ops.avg_pool(
+            x, self.window_shape, self.strides, self.padding, centered=self.centered
+        )
 
 
 class BlurPool(nn.Module):

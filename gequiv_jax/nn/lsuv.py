@@ -12,7 +12,9 @@ from jax import Array
 from gequiv_jax.nn.conv import ConvBase
 
 
-def lsuv(model: nn.Module, variables: Mapping[str, Any], images: Array, **kwargs: Any) -> dict[str, Any]:
+def lsuv(
+    model: nn.Module, variables: Mapping[str, Any], images: Array, **kwargs: Any
+) -> dict[str, Any]:
     """Scales each convolution and dense layer so that its output on `images` has variance 1.
 
     A layer is scaled by one number, so a hard stack stays hard. `kwargs` go to the model.
@@ -26,12 +28,16 @@ def lsuv(model: nn.Module, variables: Mapping[str, Any], images: Array, **kwargs
             linear = isinstance(context.module, ConvBase | nn.Conv | nn.Dense)
             if linear and context.method_name == "__call__":
                 deviation = y.astype(jnp.float32).std()
-                deviation = deviations.setdefault(context.module.path, jnp.where(deviation > 0, deviation, 1))
+                deviation = deviations.setdefault(
+                    context.module.path, jnp.where(deviation > 0, deviation, 1)
+                )
                 return y / deviation.astype(y.dtype)
             return y
 
         with nn.intercept_methods(measure):
-            model.apply(variables, images, mutable=True, rngs={"dropout": jax.random.key(0)}, **kwargs)
+            model.apply(
+                variables, images, mutable=True, rngs={"dropout": jax.random.key(0)}, **kwargs
+            )
         return traverse_util.path_aware_map(
             lambda path, value: value / deviations.get(path[:-1], 1), variables["params"]
         )

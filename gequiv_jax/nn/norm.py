@@ -24,7 +24,7 @@ class _Norm(nn.Module):
             scale = scale * self.param("scale", self.scale_init, shape, self.param_dtype)
         if self.use_bias:
             shift = self.param("bias", self.bias_init, shape, self.param_dtype)
-        y = ops.scale_and_shift(x, mean, scale, shift)
+        y = ops.scale_and_shift(x, scale, shift - mean * scale)
         return y.astype(canonicalize_dtype(like, dtype=self.dtype))
 
     def _over_sets(self, x: Array, sets: int) -> Array:
@@ -44,7 +44,9 @@ class BatchNorm(_Norm):
 
     @nn.compact
     def __call__(self, x: Array, use_running_average: bool | None = None) -> Array:
-        frozen = nn.merge_param("use_running_average", self.use_running_average, use_running_average)
+        frozen = nn.merge_param(
+            "use_running_average", self.use_running_average, use_running_average
+        )
         shape, dtype = x.shape[-1:], jnp.promote_types(self.param_dtype, jnp.float32)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape, dtype)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, dtype)

@@ -89,7 +89,9 @@ def check_isotropic(group: Group, **sizes: Size | Padding) -> None:
     """Refuses strides, dilation or padding that treat the two axes differently."""
     for name, size in sizes.items():
         if isinstance(size, Sequence) and not isinstance(size, str) and len(size) == 2:
-            check_square(tuple(sum(s) // 2 if isinstance(s, Sequence) else s for s in size), group, name)
+            check_square(
+                tuple(sum(s) // 2 if isinstance(s, Sequence) else s for s in size), group, name
+            )
 
 
 def _on_group(
@@ -131,7 +133,12 @@ def _stack_conv(
 
 
 def lifting_conv(
-    x: Array, kernel: Array, group: GroupLike, strides: Size = 1, padding: Padding = "SAME", **options: Any
+    x: Array,
+    kernel: Array,
+    group: GroupLike,
+    strides: Size = 1,
+    padding: Padding = "SAME",
+    **options: Any,
 ) -> Array:
     """Lifts images `[..., H, W, Ci]` to `[..., H, W, G, Co]` with a kernel `[k, k, Ci, Co]`.
 
@@ -142,7 +149,12 @@ def lifting_conv(
 
 
 def group_conv(
-    x: Array, kernel: Array, group: GroupLike, strides: Size = 1, padding: Padding = "SAME", **options: Any
+    x: Array,
+    kernel: Array,
+    group: GroupLike,
+    strides: Size = 1,
+    padding: Padding = "SAME",
+    **options: Any,
 ) -> Array:
     """Maps `[..., H, W, G, Ci]` to `[..., H, W, G, Co]` with a kernel `[k, k, G, Ci, Co]`.
 
@@ -161,4 +173,6 @@ def group_conv_transpose(
     group = groups.get(group)
     _check_group_kernel(kernel, group)
     check_isotropic(group, stride=strides)
-    return _on_group(functools.partial(conv_transpose, strides=strides, **options), x, kernel, group, 1)
+    return _on_group(
+        functools.partial(conv_transpose, strides=strides, **options), x, kernel, group, 1
+    )

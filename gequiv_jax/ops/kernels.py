@@ -26,7 +26,9 @@ def _sources(size: tuple[int, ...], group: Group) -> np.ndarray:
     """`[G, kh * kw]`: the tap that each element brings to each position."""
     taps = np.arange(size[0] * size[1]).reshape(size)
     elements = map(group.decompose, range(group.order))
-    return np.stack([np.rot90(taps[:, ::-1] if m else taps, int(d // 90)).ravel() for m, d in elements])
+    return np.stack(
+        [np.rot90(taps[:, ::-1] if m else taps, int(d // 90)).ravel() for m, d in elements]
+    )
 
 
 def _stack_rows(size: tuple[int, ...], group: Group, lifting: bool) -> np.ndarray:
@@ -57,7 +59,9 @@ def expand_kernel(kernel: Array, group: GroupLike) -> Array:
     if group.order == 1:
         stack = kernel
     elif group.on_grid:
-        stack = kernel.reshape(-1, fan_in, fan_out)[_stack_rows(size, group, lifting)].swapaxes(1, 2)
+        stack = kernel.reshape(-1, fan_in, fan_out)[_stack_rows(size, group, lifting)].swapaxes(
+            1, 2
+        )
     else:
         basis = ring_basis(size[0], group)
         turns = jnp.asarray(basis @ np.linalg.pinv(basis[0]), jnp.result_type(kernel, float))

@@ -1,7 +1,10 @@
 """Normalisation whose statistics, scale and shift are shared over the group."""
 
+import functools
 import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -23,35 +26,45 @@ def _across(values: Array, wide: Array) -> Array:
     return values[np.arange(wide.shape[1]) % len(values)].astype(wide.dtype)
 
 
+def _average(wide: Array, fields: int, axis_name: str | None) -> Array:
+    mean = wide.mean(0).reshape(-1, fields).mean(0)
+    return mean if axis_name is None else lax.pmean(mean, axis_name)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _statistics(wide: Array, fields: int, axis_name: str | None) -> tuple[Array, Array]:
+    """Two passes, as one is unsafe for large means. The rule below stores no centred copy."""
+    mean = _average(wide, fields, axis_name)
+    return mean, _average(jnp.square(wide - _across(mean, wide)), fields, axis_name)
+
+
+@_statistics.defjvp
+def _statistics_jvp(fields: int, axis_name: str | None, primals: Any, tangents: Any) -> Any:
+    (wide,), (tangent,) = primals, tangents
+    mean, variance = _statistics(wide, fields, axis_name)
+    sums = jnp.stack([_average(t, fields, None) for t in (tangent, wide * tangent)])
+    plain, weighted = sums if axis_name is None else lax.pmean(sums, axis_name)
+    return (mean, variance), (plain, 2 * (weighted - mean * plain))
+
+
 def batch_statistics(x: Array, axis_name: str | None = None) -> tuple[Array, Array]:
     """The mean and variance of each field of `[..., C]`, over all else and all devices."""
+    return _statistics(_wide(x), x.shape[-1], axis_name)
+
+
+def scale_and_shift(x: Array, scale: Array, shift: Array) -> Array:
+    """`x * scale + shift`, with one value of each for every field."""
     wide = _wide(x)
-
-    def average(values: Array) -> Array:
-        mean = values.mean(0).reshape(-1, x.shape[-1]).mean(0)
-        return mean if axis_name is None else lax.pmean(mean, axis_name)
-
-    mean = average(wide)
-    # Centring on a constant spares the gradient a pass. The last term is zero, and keeps
-    # higher derivatives right.
-    centre = lax.stop_gradient(mean)
-    return mean, average(jnp.square(wide - _across(centre, wide))) - jnp.square(mean - centre)
-
-
-def scale_and_shift(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
-    """`(x - mean) * scale + shift`, with one value of each for every field."""
-    wide = _wide(x)
-    centre = lax.stop_gradient(mean)
-    shift = shift - (mean - centre) * scale
-    y = (wide - _across(centre, wide)) * _across(scale, wide) + _across(shift, wide)
-    return y.reshape(x.shape)
+    return (wide * _across(scale, wide) + _across(shift, wide)).reshape(x.shape)
 
 
 def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
     """Standardises each example over space, the group, and each of `num_groups` sets of fields."""
     shapes.check_features(x)
     if num_groups < 1 or x.shape[-1] % num_groups:
-        raise ValueError(f"Expected fields divisible by num_groups={num_groups}, got {x.shape[-1]}.")
+        raise ValueError(
+            f"Expected fields divisible by num_groups={num_groups}, got {x.shape[-1]}."
+        )
     sets = x.reshape(*x.shape[:-1], num_groups, x.shape[-1] // num_groups)
     sets = sets.astype(jnp.promote_types(x.dtype, jnp.float32))
     axes = -5, -4, -3, -1

@@ -17,7 +17,9 @@ def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
     return lax.pad(x, jnp.asarray(value, x.dtype), config) if before or after else x
 
 
-def _taps(x: Array, axis: int, sampling: Sampling, window: int, stride: int, fill: float) -> list[Array]:
+def _taps(
+    x: Array, axis: int, sampling: Sampling, window: int, stride: int, fill: float
+) -> list[Array]:
     """What each position of the window sees along an axis.
 
     Slicing a reshaped array, rather than with a stride, keeps the gradient cheap.
@@ -65,7 +67,9 @@ def _pool(
     return y.reshape(*y.shape[:-1], *x.shape[first + 2 :])
 
 
-def _weighted_mean(x: Array, axis: int, sampling: Sampling, weights: np.ndarray, stride: int) -> Array:
+def _weighted_mean(
+    x: Array, axis: int, sampling: Sampling, weights: np.ndarray, stride: int
+) -> Array:
     """A mean over the pixels inside the map alone."""
     seen = np.arange(sampling.outputs)[:, None] * stride + np.arange(len(weights)) - sampling.before
     totals = ((seen >= 0) & (seen < x.shape[axis])) @ weights

@@ -11,7 +11,9 @@ from gequiv_jax.orim.families import FAMILIES, indices
 def safe_sqrt(squares: Array) -> Array:
     """The square root, with a gradient of zero where it would be infinite."""
     tiny = squares < jnp.finfo(squares.dtype).tiny ** 0.5
-    return jnp.where(tiny, lax.stop_gradient(jnp.sqrt(squares)), jnp.sqrt(jnp.where(tiny, 1, squares)))
+    return jnp.where(
+        tiny, lax.stop_gradient(jnp.sqrt(squares)), jnp.sqrt(jnp.where(tiny, 1, squares))
+    )
 
 
 def _recurrence(degrees: int, beta: np.ndarray) -> np.ndarray:
@@ -56,6 +58,8 @@ def moving_moments(
     factors = _recurrence(kind.degree(order, 0) + 1, kind.beta(np.arange(order + 1)))
     _, sums = lax.scan(climb, (0 * waves, waves), jnp.asarray(factors, x.dtype))
     degrees, repetitions = np.array([(kind.degree(p, q), q) for p, q in indices(family, order)]).T
-    found = jnp.moveaxis(sums[degrees, repetitions], 0, -1) * weights(family, order, radius).astype(x.dtype)
+    found = jnp.moveaxis(sums[degrees, repetitions], 0, -1) * weights(family, order, radius).astype(
+        x.dtype
+    )
     real, imaginary = found.reshape(2, *batch, len(degrees))
     return real, imaginary

@@ -104,7 +104,9 @@ def moments(
     invariant to shifts. They are computed in at least single precision.
     """
     shapes.check_images(x)
-    return project(x, family, order, disk, central, *_centers(center, central), radius, magnitude=False)
+    return project(
+        x, family, order, disk, central, *_centers(center, central), radius, magnitude=False
+    )
 
 
 def invariants(
@@ -119,7 +121,9 @@ def invariants(
 ) -> Array:
     """The magnitudes of `moments`, which rotations and mirrors keep. Gradients are finite."""
     shapes.check_images(x)
-    return project(x, family, order, disk, central, *_centers(center, central), radius, magnitude=True)
+    return project(
+        x, family, order, disk, central, *_centers(center, central), radius, magnitude=True
+    )
 
 
 def reconstruct(
@@ -138,7 +142,9 @@ def reconstruct(
     """
     pairs = indices(family, order)
     shapes.check(coefficients, (..., None, len(pairs)), f"moments [..., C, K={len(pairs)}]")
-    table = basis(shapes.pair(size, "size"), family, order, disk, _centers(center, False)[0], radius)
+    table = basis(
+        shapes.pair(size, "size"), family, order, disk, _centers(center, False)[0], radius
+    )
     # Each moment with q > 0 also stands for its conjugate at -q.
     table = table * np.array([2 if q else 1 for _, q in pairs])
     table = jnp.asarray(table, jnp.result_type(coefficients, complex))

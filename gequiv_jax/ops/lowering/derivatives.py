@@ -55,7 +55,11 @@ def _transpose(dy: Any, x: Array, kernel: Array, *tangents: Any, axes: Axes, mov
     else:
         found = [correlate(x, kernel, dy, axes, output=False)[1]]
     wanted = map(ad.is_undefined_primal, tangents)
-    return [None, None, *(value if want else None for value, want in zip(found, wanted, strict=True))]
+    return [
+        None,
+        None,
+        *(value if want else None for value, want in zip(found, wanted, strict=True)),
+    ]
 
 
 def _second_jvp(primals: Any, tangents: Any, **params: Any) -> Any:

@@ -40,22 +40,33 @@ def _gather(
 ) -> Array:
     """Windows of `x` for some rows of tiles, zero outside it: `[window, tiles, C]` or swapped."""
     batch, height, width, channels = x.shape
-    image, strip = lax.div(strips, np.int32(plan.tiles[0])), lax.rem(strips, np.int32(plan.tiles[0]))
+    image, strip = (
+        lax.div(strips, np.int32(plan.tiles[0])),
+        lax.rem(strips, np.int32(plan.tiles[0])),
+    )
     rows = (strip * steps[0] + offsets[0][:, None].astype(np.int32))[:, None, :, None]
     columns = (np.arange(plan.tiles[1]) * steps[1] + offsets[1][:, None])[:, None].astype(np.int32)
     image = image[:, None]
     index = (image * height + rows) * width + columns
     inside = (image < batch) & (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     index = jnp.where(inside, index, -1).reshape(len(offsets[0]) * len(offsets[1]), -1)
-    index = lax.optimization_barrier(index if plan.transformed else index.T).reshape(-1, 1)
-    numbers = lax.GatherDimensionNumbers((1,), (0,), (0,))
-    found = lax.gather(x.reshape(-1, channels), index, numbers, (1, channels), mode="clip")
+    index = (index if plan.transformed else index.T).reshape(-1, 1)
     overhangs = batch * plan.tiles[0] % len(strips) or any(
         offset[0] < 0 or (tiles - 1) * step + offset[-1] >= size
         for offset, tiles, step, size in zip(offsets, plan.tiles, steps, x.shape[1:3], strict=True)
     )
-    if overhangs:
-        found = jnp.where(index >= 0, found, 0)
+
+    pixels = x.reshape(-1, channels)
+
+    def copy_rows() -> Array:
+        numbers = lax.GatherDimensionNumbers((1,), (0,), (0,))
+        found = lax.gather(pixels, index, numbers, (1, channels), mode="clip")
+        return jnp.where(index >= 0, found, 0) if overhangs else found
+
+    # The condition always holds. It stops XLA from fusing the gather with the reshapes around
+    # it, which turns a copy of whole rows into a scalar loop, three times slower.
+    empty = functools.partial(jnp.zeros, (len(index), channels), x.dtype)
+    found = lax.cond(lax.optimization_barrier(strips)[0] >= 0, copy_rows, empty)
     tiles = len(strips) * plan.tiles[1]
     return found.reshape(-1, tiles, channels) if plan.transformed else found.reshape(tiles, -1)
 

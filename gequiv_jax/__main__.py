@@ -1,0 +1,7 @@
+"""`python -m gequiv_jax` is the `gequiv` command."""
+
+import sys
+
+from gequiv_jax.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,99 @@
+"""The flags of each command. Those of `train` come from the fields of the config."""
+
+import dataclasses
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from gequiv_jax.training.config import Config
+from gequiv_jax.training.recipes import RECIPES
+
+_DEFINERS: dict[type, Any] = {
+    str: flags.DEFINE_string, int: flags.DEFINE_integer, float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean, list: flags.DEFINE_multi_string,
+}  # fmt: skip
+Flag = tuple[str, type, str]
+
+
+def _config_flags() -> list[Flag]:
+    found = []
+    for field in dataclasses.fields(Config):
+        kind: Any = (typing.get_args(field.type) or (field.type,))[0]
+        choices = ", ".join(field.metadata["choices"])
+        default = (
+            ""
+            if field.default in (None, "", "{}") and field.default != 0
+            else f" [{field.default}]"
+        )
+        found.append(
+            (field.name, kind, field.metadata["help"] + (choices and f": {choices}") + default)
+        )
+    return found
+
+
+COMMANDS: dict[str, tuple[str, list[Flag]]] = {
+    "train": (
+        "Train a model, or resume its run",
+        [
+            ("recipe", str, ", ".join(RECIPES)),
+            *_config_flags(),
+            ("distributed", bool, "join the other hosts of a TPU pod or Slurm job"),
+            ("coordinator", str, "or: HOST:PORT of the first host, with the next two flags"),
+            ("num_processes", int, "the number of hosts"),
+            ("process_id", int, "this host's number, from 0"),
+        ],
+    ),
+    "evaluate": (
+        "Report errors, the confusion matrix, and accuracy against angle",
+        [("dataset", str, "data whose test split to use, if not the run's own")],
+    ),
+    "predict": (
+        "Label image files, into a CSV",
+        [
+            ("input", list, "an image or a folder; may be repeated"),
+            ("output", str, "the CSV to write"),
+        ],
+    ),
+    "audit": (
+        "Measure equivariance layer by layer, and against angle",
+        [("group", str, "the group to check, if not the model's own")],
+    ),
+    "export": (
+        "Write the model as one file that needs JAX alone",
+        [("output", str, "the file to write [WORKDIR/model.jaxexport]")],
+    ),
+}
+_WORKDIR: Flag = ("workdir", str, "the run folder (required)")
+
+
+def usage(command: str | None = None) -> str:
+    """The help of one command, or the list of commands."""
+    if command is None:
+        rows = [f"  {name:10}{text}" for name, (text, _) in COMMANDS.items()]
+        hint = "`gequiv COMMAND --help` lists its flags. --flagfile=FILE reads them from a file."
+        return "\n".join(["usage: gequiv COMMAND --workdir=DIR [flags]", "", *rows, "", hint])
+    text, own = COMMANDS[command]
+    rows = [f"  --{name:21}{description}" for name, _, description in (_WORKDIR, *own)]
+    return "\n".join([f"usage: gequiv {command} --workdir=DIR [flags]", f"{text}.", "", *rows])
+
+
+def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """The flags that were given. Bare arguments to `predict` are further inputs."""
+    values = flags.FlagValues()
+    for name, kind, description in (_WORKDIR, *COMMANDS[command][1]):
+        _DEFINERS[kind](name, None, description, flag_values=values)
+    try:
+        _, *bare = values(["gequiv", *arguments])
+    except flags.Error as error:
+        raise ValueError(str(error)) from None
+    given = {name: values[name].value for name in values if values[name].present}
+    if command == "predict":
+        given["input"] = [*given.get("input", ()), *bare]
+    elif bare:
+        raise ValueError(f"Unexpected argument {bare[0]!r}; flags are written --name=value.")
+    for name in ("workdir", "input", "output") if command == "predict" else ("workdir",):
+        if not given.get(name):
+            raise ValueError(f"--{name} is required.")
+    return given

@@ -1,0 +1,57 @@
+"""Random changes to a batch, made on the device inside the training step."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gequiv_jax import groups
+from gequiv_jax.ops.fields import example_keys
+
+AUGMENTATIONS = "crop", "flip", "rotate", "affine", "elastic"
+CROP_PADDING = 4
+# Deviations: of the entries of the linear map, and of displacements as a share of the side.
+AFFINE_STRETCH, AFFINE_SHIFT, ELASTIC_SHIFT = 0.06, 0.02, 0.025
+
+
+def _warp(key: Array, image: Array, kinds: Sequence[str]) -> Array:
+    """Rotation, stretch and elastic bending, with one interpolation for all three."""
+    size, keys = image.shape[:2], jax.random.split(key, 3)
+    grid = jnp.stack(jnp.meshgrid(*(jnp.arange(n) - (n - 1) / 2 for n in size), indexing="ij"))
+    if "elastic" in kinds:
+        bends = jax.image.resize(jax.random.normal(keys[0], (2, 5, 5)), (2, *size), "cubic")
+        grid += ELASTIC_SHIFT * min(size) * bends
+    if "affine" in kinds:
+        a, b, shift = jax.random.normal(keys[1], (3, 2, 1, 1))
+        grid += AFFINE_STRETCH * (a * grid[0] + b * grid[1]) + AFFINE_SHIFT * min(size) * shift
+    rows, columns = grid
+    if "rotate" in kinds:
+        angle = jax.random.uniform(keys[2], maxval=2 * jnp.pi)
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        rows, columns = cos * rows + sin * columns, cos * columns - sin * rows
+    return groups.warp(image, rows, columns, "reflect").astype(image.dtype)
+
+
+def augment(key: Array, images: Array, kinds: Sequence[str], axis_name: str | None = None) -> Array:
+    """Applies some of `AUGMENTATIONS` to float images `[N, H, W, C]`, with a draw for each image.
+
+    "crop" pads by 4 zeros and crops back, "flip" mirrors left and right, "rotate" turns by any
+    angle, "affine" stretches and shifts slightly, and "elastic" bends slightly.
+    """
+    if unknown := set(kinds) - set(AUGMENTATIONS):
+        raise ValueError(f"Expected augmentations among {', '.join(AUGMENTATIONS)}, got {unknown}.")
+
+    def one(key: Array, image: Array) -> Array:
+        keys = jax.random.split(key, 3)
+        if {"rotate", "affine", "elastic"} & set(kinds):
+            image = _warp(keys[0], image, kinds)
+        if "crop" in kinds:
+            top, left = jax.random.randint(keys[1], (2,), 0, 2 * CROP_PADDING + 1)
+            padded = jnp.pad(image, [(CROP_PADDING,) * 2] * 2 + [(0, 0)])
+            image = lax.dynamic_slice(padded, (top, left, 0 * top), image.shape)
+        if "flip" in kinds:
+            image = jnp.where(jax.random.bernoulli(keys[2]), image[:, ::-1], image)
+        return image
+
+    return jax.vmap(one)(example_keys(key, len(images), axis_name), images) if kinds else images

@@ -1,0 +1,64 @@
+"""What goes into and comes out of each layer of a Linen model."""
+
+import collections
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.extend
+import jax.numpy as jnp
+from jax import Array
+
+OUTPUT = "output"
+INPUT_SUFFIX = " (input)"
+
+
+def trace(
+    model: nn.Module, variables: Mapping[str, Any], images: Array, **kwargs: Any
+) -> collections.OrderedDict[str, Array]:
+    """Each layer's output by its path, in the order computed, and last the model's "output".
+
+    An array that was changed between two layers also appears, as "LAYER (input)". Layers
+    inside a lifted transform such as `nn.scan` are seen as one. `kwargs` go to the model.
+    """
+    found: collections.OrderedDict[str, Array] = collections.OrderedDict()
+    level = jax.extend.core.get_opaque_trace_state()
+
+    def record(name: str, value: Any) -> None:
+        if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.inexact):
+            calls = sum(key.split("#")[0] == name for key in found)
+            found[f"{name}#{calls + 1}" if calls else name] = value
+
+    def watch(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
+        name = "/".join(context.module.path) if context.method_name == "__call__" else ""
+        if not name or jax.extend.core.get_opaque_trace_state() != level:
+            return call(*args, **options)
+        if args and not any(args[0] is seen for seen in (images, *found.values())):
+            record(name + INPUT_SUFFIX, args[0])
+        result = call(*args, **options)
+        record(name, result)
+        return result
+
+    with nn.intercept_methods(watch):
+        result = model.apply(variables, images, **kwargs)
+    for leaf in jax.tree.leaves(result):
+        record(OUTPUT, leaf)
+    return found
+
+
+def layer_function(
+    model: nn.Module, variables: Mapping[str, Any], layer: str, **kwargs: Any
+) -> Callable[[Array], Array]:
+    """A function from images to one layer's output, with any group axis merged into the channels."""
+
+    def respond(images: Array) -> Array:
+        found = trace(model, variables, images, **kwargs)
+        if layer not in found:
+            names = [name for name in found if not name.endswith(INPUT_SUFFIX)]
+            raise ValueError(f"Expected a layer among {', '.join(names)}, got {layer!r}.")
+        if found[layer].ndim < 4:
+            raise ValueError(f"Expected a layer with spatial axes, got shape {found[layer].shape}.")
+        return found[layer].reshape(*found[layer].shape[:3], -1)
+
+    return respond

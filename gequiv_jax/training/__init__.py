@@ -1,0 +1,5 @@
+"""Training and run folders. Names load on first use, so that reading a config needs no JAX."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

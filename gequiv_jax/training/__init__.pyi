@@ -1,0 +1,15 @@
+from .config import Config as Config
+from .evaluation import audit_run as audit_run
+from .evaluation import evaluate_run as evaluate_run
+from .exporting import export_run as export_run
+from .loop import Interrupted as Interrupted
+from .main import train_and_evaluate as train_and_evaluate
+from .prediction import predict_files as predict_files
+from .predictor import Predictor as Predictor
+from .predictor import load as load
+from .recipes import RECIPES as RECIPES
+from .recipes import from_recipe as from_recipe
+from .step import AXIS as AXIS
+from .step import Penalty as Penalty
+from .step import State as State
+from .step import make_train_step as make_train_step

@@ -1,0 +1,58 @@
+"""Named sets of settings."""
+
+import json
+from typing import Any
+
+from gequiv_jax.training.config import Config
+
+_ROTATED_MNIST = {"dataset": "rotated_mnist", "validation_fraction": 0.0}
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "digits": {},
+    "singh_mnist": {
+        **_ROTATED_MNIST,
+        "model": "gcnn",
+        "readout": "pseudo_zernike",
+        "model_options": json.dumps({"padded": 0, "standardize": False}),
+        "augment": "none",
+        "epochs": 100,
+        "batch_size": 128,
+        "learning_rate": 1e-3,
+        "schedule": "constant",
+        "weight_decay": 0.0,
+    },
+    "singh_cifar": {
+        "dataset": "cifar10",
+        "model": "allcnn",
+        "group": "p4m",
+        "readout": "pseudo_zernike",
+        "augment": "crop,flip",
+        "epochs": 350,
+        "batch_size": 128,
+        "optimizer": "sgd",
+        "learning_rate": 0.05,
+        "schedule": "steps",
+        "weight_decay": 1e-3,
+    },
+    "castro_cifar": {
+        "dataset": "cifar10",
+        "validation_fraction": 0.0,
+        "model": "vgg19",
+        "width": 1.0,
+        "strategy": "decay",
+        "augment": "crop,flip",
+        "epochs": 200,
+        "batch_size": 128,
+    },
+}
+
+
+def from_recipe(name: str = "digits", **overrides: Any) -> Config:
+    """A recipe's config, with some settings replaced. `model_options` are merged."""
+    if name not in RECIPES:
+        raise ValueError(f"Expected a recipe among {', '.join(RECIPES)}, got {name!r}.")
+    recipe, config = Config(**RECIPES[name]), Config(**{**RECIPES[name], **overrides})
+    if config.model != recipe.model:
+        return Config(**{**RECIPES[name], "model_options": "{}", **overrides})
+    options = json.dumps(recipe.options() | config.options())
+    return Config(**{**RECIPES[name], **overrides, "model_options": options})
