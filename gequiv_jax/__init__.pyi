@@ -11,3 +11,5 @@ from .diagnostics import assert_equivariant as assert_equivariant
 from .diagnostics import audit as audit
 from .groups import Group as Group
 from .training.predictor import load as load
+
+__version__: str

@@ -88,7 +88,7 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         _, *bare = values(["gequiv", *arguments])
     except flags.Error as error:
         raise ValueError(str(error)) from None
-    given = {name: values[name].value for name in values if values[name].present}
+    given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
     if command == "predict":
         given["input"] = [*given.get("input", ()), *bare]
     elif bare:

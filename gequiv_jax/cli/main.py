@@ -21,9 +21,7 @@ def _train(workdir: str, recipe: str = "digits", distributed: bool = False, **gi
         return 128 + stop.number
     print(f"Run folder: {workdir} ({summary['parameters']:,} parameters)")
     print(f"Test error: {summary['test_error']:.2%} on {summary['examples']['test']:,} images")
-    print(
-        f"Invariance error: {summary['invariance_error']:.1e} (logits under quarter turns, relative)"
-    )
+    print(f"Invariance error: {summary['invariance_error']:.1e} (relative, under quarter turns)")
     return 0
 
 

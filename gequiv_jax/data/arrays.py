@@ -86,7 +86,7 @@ def read_amat(path: Path) -> Source:
             archive = stack.enter_context(zipfile.ZipFile(path))
             limits.check_archive(archive)
             files = [zipfile.Path(archive, name) for name in archive.namelist()]
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for key, ending in ("train", "train_valid.amat"), ("test", "test.amat"):
             matches = [f for f in files if f.name.endswith(ending) and not f.name.startswith(".")]
             if len(matches) != 1:

@@ -21,6 +21,6 @@ def check_archive(archive: zipfile.ZipFile) -> None:
     total = sum(member.file_size for member in archive.infolist())
     if total > MAX_ARCHIVE_BYTES:
         raise ValueError(
-            f"it unpacks to {total / 2**30:.0f} GiB, past the limit of {MAX_ARCHIVE_BYTES >> 30} GiB; "
-            "a folder of images streams at any size"
+            f"it unpacks to {total / 2**30:.0f} GiB, past the limit of "
+            f"{MAX_ARCHIVE_BYTES >> 30} GiB; a folder of images streams at any size"
         )

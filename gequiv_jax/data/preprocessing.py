@@ -19,7 +19,8 @@ def _fit(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     top, left = max(0, height - scale * size[0]) / 2, max(0, width - scale * size[1]) / 2
     box = left, top, width - left, height - top
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
-    return np.dstack([plane.resize(size[::-1], Image.Resampling.BILINEAR, box) for plane in planes])
+    resized = (plane.resize(size[::-1], Image.Resampling.BILINEAR, box) for plane in planes)
+    return np.dstack(list(map(np.asarray, resized)))
 
 
 @dataclasses.dataclass(frozen=True)

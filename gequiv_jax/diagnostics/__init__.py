@@ -11,6 +11,6 @@ from gequiv_jax.diagnostics.tracing import layer_function, trace
 
 __all__ = [
     "Audit", "LayerError", "angle_drift", "assert_equivariant", "audit", "equivariance_error",
-    "equivariance_measure", "exciting_inputs", "first_filters", "layer_function", "noise_like", "relative_error",
-    "trace",
+    "equivariance_measure", "exciting_inputs", "first_filters", "layer_function", "noise_like",
+    "relative_error", "trace",
 ]  # fmt: skip

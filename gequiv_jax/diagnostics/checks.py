@@ -78,7 +78,7 @@ def assert_equivariant(
     outputs: str = "features",
     tolerance: float = 1e-5,
 ) -> None:
-    """Raises AssertionError, naming the function or module, if `equivariance_error` is too large."""
+    """Raises AssertionError, naming the function or module, past an `equivariance_error`."""
     for element, error in _errors(function, x, group, inputs, outputs).items():
         if error > tolerance:
             mirrored, degrees = groups.get(group).decompose(element)

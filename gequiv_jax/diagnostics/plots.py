@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jax.typing import ArrayLike
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from gequiv_jax import groups
 from gequiv_jax.groups import GroupLike
@@ -27,7 +27,7 @@ def image_grid(images: ArrayLike, title: str = "") -> Figure:
 
 
 def filter_orbits(kernel: ArrayLike, group: GroupLike = "p4", limit: int = 16) -> Figure:
-    """A first layer's ordinary kernel `[k, k, Ci, G * C]`, with one filter's copies in each column."""
+    """A first layer's ordinary kernel `[k, k, Ci, G * C]`, with an orbit in each column."""
     stack, order = np.asarray(kernel), groups.get(group).order
     copies = stack.reshape(*stack.shape[:3], order, -1).transpose(3, 4, 0, 1, 2)
     return image_grid(copies[:, :limit], "First-layer filters; each column is an orbit")

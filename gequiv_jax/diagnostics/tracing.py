@@ -50,7 +50,7 @@ def trace(
 def layer_function(
     model: nn.Module, variables: Mapping[str, Any], layer: str, **kwargs: Any
 ) -> Callable[[Array], Array]:
-    """A function from images to one layer's output, with any group axis merged into the channels."""
+    """A function from images to one layer's output, with any group axis among the channels."""
 
     def respond(images: Array) -> Array:
         found = trace(model, variables, images, **kwargs)

@@ -35,7 +35,8 @@ class Network(nn.Module):
         groups.get(self.group)
         if not self.width > 0 or self.num_classes < 1:
             raise ValueError(
-                f"Expected a positive width and num_classes, got {self.width} and {self.num_classes}."
+                f"Expected a positive width and num_classes, got {self.width} and "
+                f"{self.num_classes}."
             )
         super().__post_init__()
 

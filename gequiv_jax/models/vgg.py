@@ -103,7 +103,7 @@ class VGG19(Classifier):
                 output = ops.merge_group(x)
                 if self.strategy == "learn":
                     self.param(
-                        "channel_map", lambda _: regularizers.channel_shift(output.shape[-1])
+                        "channel_map", lambda _, n: regularizers.channel_shift(n), output.shape[-1]
                     )
                 if regularized_only:
                     return output

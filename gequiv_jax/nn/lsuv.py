@@ -21,7 +21,7 @@ def lsuv(
     """
 
     def rescale(variables: Mapping[str, Any], images: Array) -> Any:
-        deviations = {}
+        deviations: dict[Any, Array] = {}
 
         def measure(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
             y = call(*args, **options)

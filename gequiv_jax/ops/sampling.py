@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Size = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]
@@ -19,7 +19,7 @@ class Sampling(NamedTuple):
 
 def _explicit(padding: Padding, centered: bool) -> list[tuple[int, int]]:
     axes = [padding] * 2 if isinstance(padding, int) else list(padding)
-    pairs = [(p, p) if isinstance(p, int) else tuple(p) for p in axes]
+    pairs: list[Any] = [(p, p) if isinstance(p, int) else tuple(p) for p in axes]
     if isinstance(padding, str) or [len(p) for p in pairs] != [2, 2]:
         raise ValueError(
             f"Expected padding 'SAME', 'VALID', a number, or one for each axis, got {padding!r}."

@@ -147,5 +147,5 @@ def reconstruct(
     )
     # Each moment with q > 0 also stands for its conjugate at -q.
     table = table * np.array([2 if q else 1 for _, q in pairs])
-    table = jnp.asarray(table, jnp.result_type(coefficients, complex))
-    return jnp.einsum("...ck,hwk->...hwc", coefficients, table, precision="highest").real
+    functions = jnp.asarray(table, jnp.result_type(coefficients, complex))
+    return jnp.einsum("...ck,hwk->...hwc", coefficients, functions, precision="highest").real

@@ -68,7 +68,7 @@ class Checkpoints:
             return None
         tree, progress = found
         structure = jax.tree.structure(jax.eval_shape(optimizer.init, tree["params"]))
-        opt_state = structure.unflatten([leaf for _, leaf in sorted(tree["optimizer"].items())])
+        opt_state = jax.tree.unflatten(structure, jax.tree.leaves(tree["optimizer"]))
         return State(
             np.asarray(tree["step"], np.int32), tree["params"], tree["batch_stats"], opt_state
         ), progress

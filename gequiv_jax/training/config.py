@@ -92,7 +92,8 @@ class Config:
             return dict(json.loads(self.model_options))
         except (ValueError, TypeError):
             raise ValueError(
-                f"""Expected model_options as JSON, like '{{"hidden": 64}}', got {self.model_options!r}."""
+                """Expected model_options as JSON, like '{"hidden": 64}', """
+                f"got {self.model_options!r}."
             ) from None
 
     def augmentations(self) -> tuple[str, ...]:

@@ -26,8 +26,8 @@ def _test_split(folder: RunFolder, predictor: Predictor, dataset: str | None) ->
     )
     if dataset is None and found.fingerprint != description["data_fingerprint"]:
         raise ValueError(
-            f"{config.dataset} has changed since training, so its test split may hold training images. "
-            "Name the data to evaluate on with --dataset."
+            f"{config.dataset} has changed since training, so its test split may hold training "
+            "images. Name the data to evaluate on with --dataset."
         )
     numbers = {str(name): i for i, name in enumerate(predictor.classes)}
     if unknown := [name for name in found.classes if str(name) not in numbers]:

@@ -45,7 +45,7 @@ class Layout:
         """This host's share, with a leading axis of its devices."""
         return array.reshape(self.local_devices, -1, *array.shape[1:])
 
-    def inference(self, apply: Callable[[Any, Array], Array]) -> Callable[[Any, Split], np.ndarray]:
+    def inference(self, apply: Callable[[Any, Array], Any]) -> Callable[[Any, Split], np.ndarray]:
         """A function that gives every host `apply(variables, images)` for each example, once."""
 
         def gathered(variables: Any, images: Array) -> Array:

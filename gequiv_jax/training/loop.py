@@ -85,7 +85,7 @@ class _Log(contextlib.ExitStack):
         self.active = jax.process_index() == 0
         self.bar = self.enter_context(
             tqdm.tqdm(
-                total=total, initial=start, unit="step", mininterval=1, disable=quiet or not self.active,
+                total=total, initial=start, mininterval=1, disable=quiet or not self.active,
                 bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]",
             )
         )  # fmt: skip
@@ -136,6 +136,8 @@ def fit(
     batches = train.shuffled(size, seed, range(start, total), layout.share)
     saved_at, saved_step, pending = time.monotonic() - SAVE_AT_EPOCH_END, start, []
 
+    clock = time.monotonic()
+
     def settle(number: int, metrics: dict[str, Any], waiting: float) -> int:
         nonlocal clock
         metrics = jax.device_get(metrics)
@@ -147,14 +149,14 @@ def fit(
                 else "Nothing was saved"
             )
             raise FloatingPointError(
-                f"The loss turned NaN or infinite at step {number}. {kept}. Try a lower learning_rate."
+                f"The loss turned NaN or infinite at step {number}. {kept}. "
+                "Try a lower learning_rate."
             )
         progress.add({**metrics, "seconds": clock - before, "waiting": waiting})
         log.step(progress, (number - 1) % per_epoch + 1, size)
         return request
 
     with _caught_signals() as signals, _Log(folder, start, total, quiet) as log:
-        clock = time.monotonic()
         for number in range(start + 1, total + 1):
             now = time.monotonic()
             images, labels = next(batches)

@@ -87,8 +87,8 @@ class RunFolder:
             raise ValueError(f"{self.path} is not a run folder: its config.json is not ours.")
         if version != FORMAT_VERSION:
             raise ValueError(
-                f"{self.path} has format version {version}, and this release reads {FORMAT_VERSION}. "
-                "Upgrade gequiv_jax."
+                f"{self.path} has format version {version}, and this release reads "
+                f"{FORMAT_VERSION}. Upgrade gequiv_jax."
             )
         return found
 
@@ -105,7 +105,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Creates the folder and, on a file system, keeps other runs out while this process lives."""
+        """Creates the folder and, on a file system, keeps other runs out until we exit."""
         self.path.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             if self.local:
