@@ -71,8 +71,8 @@ def read_tfds(name: str, data_dir: str | None = None) -> Source:
     info = builder.info
     image, label = info.supervised_keys or ("image", "label")
     if (
-        image not in info.features
-        or not hasattr(info.features.get(label), "names")
+        not {image, label} <= set(info.features.keys())
+        or not hasattr(info.features[label], "names")
         or "train" not in info.splits
     ):
         raise ValueError(f"{name} is not an image classification set with a training split.")

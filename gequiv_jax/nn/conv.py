@@ -15,7 +15,10 @@ from gequiv_jax.ops.basis import ring_basis
 from gequiv_jax.ops.kernels import check_square
 from gequiv_jax.ops.sampling import Padding, Size
 
-he_normal = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+
+def he_normal(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+    """He's initialiser as a named function, so that a layer can be pickled."""
+    return nn.initializers.variance_scaling(2.0, "fan_in", "normal")(key, shape, dtype)
 
 
 class ConvBase(nn.Module):

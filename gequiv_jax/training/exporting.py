@@ -59,6 +59,13 @@ def frozen(predictor: Predictor) -> Callable[[Array], Array]:
     return logits
 
 
+def export(predictor: Predictor) -> jax.export.Exported:
+    """The `frozen` model for a batch of any size, on every platform."""
+    shape = *jax.export.symbolic_shape("batch"), *predictor.preprocessing.shape
+    images = jax.ShapeDtypeStruct(shape, predictor.preprocessing.dtype)
+    return jax.export.export(jax.jit(frozen(predictor)), platforms=PLATFORMS)(images)
+
+
 def export_run(workdir: PathLike, output: PathLike | None = None) -> epath.Path:
     """Writes the model, by default to `model.jaxexport` in the run folder, and a `.json` beside it.
 
@@ -74,10 +81,7 @@ def export_run(workdir: PathLike, output: PathLike | None = None) -> epath.Path:
     if target.exists() and not sidecar.exists():
         raise ValueError(f"{target} exists and is not an export. Choose another output.")
     preprocessing = predictor.preprocessing
-    images = jax.ShapeDtypeStruct(
-        (*jax.export.symbolic_shape("batch"), *preprocessing.shape), preprocessing.dtype
-    )
-    exported = jax.export.export(jax.jit(frozen(predictor)), platforms=PLATFORMS)(images)
+    exported = export(predictor)
     description = {
         "format_version": EXPORT_FORMAT_VERSION,
         "classes": predictor.classes,

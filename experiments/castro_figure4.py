@@ -1,0 +1,44 @@
+"""Castro et al.'s search for lambda on CIFAR-10, and Figure 4: the measure against lambda."""
+
+from matplotlib.figure import Figure
+
+from experiments import grid, protocols, report
+
+SOFT = "decay", "align", "comp", "fixed", "learn"
+FIGURES = {
+    "error": "Validation error",
+    "equivariance_measure": "Measure on images",
+    "equivariance_measure_noise": "Measure on noise",
+}
+
+
+def main() -> None:
+    base = protocols.castro() | {"validation_fraction": 0.2}
+    weights = grid.choose([10.0**n for n in range(-5, 2)], [1e-3, 1e-2, 1e-1, 1.0])
+    settings = {strategy: base | {"strategy": strategy} for strategy in ("baseline", "hard")}
+    for strategy in SOFT:
+        settings |= {
+            f"{strategy} {w:g}": base | {"strategy": strategy, "penalty_weight": w} for w in weights
+        }
+    found = grid.run("castro_figure4", settings, seeds=grid.choose(5, 1), tuning=True)
+    rows = [
+        {"Strategy and λ": label}
+        | {title: grid.spread(grid.values(records, key), 3) for key, title in FIGURES.items()}
+        for label, records in found.items()
+    ]
+    grid.table("castro_figure4", rows, found, "The last fifth of the training set validates.")
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    for axes, (key, title) in zip(figure.subplots(1, 3), FIGURES.items(), strict=True):
+        for label, style in ("baseline", ":"), ("hard", "--"):
+            if label in found:
+                axes.axhline(grid.values(found[label], key).mean(), ls=style, c="grey", label=label)
+        series = {
+            s: {w: grid.values(found[k], key) for w in weights if (k := f"{s} {w:g}") in found}
+            for s in SOFT
+        }
+        grid.lines(series, axes, xscale="log", xlabel="λ", title=title)
+    report.picture(grid.name("castro_figure4"), figure)
+
+
+if __name__ == "__main__":
+    grid.launch(main)

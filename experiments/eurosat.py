@@ -1,0 +1,42 @@
+"""Data efficiency on EuroSAT: accuracy against training-set size, for four kinds of prior."""
+
+from experiments import grid, report
+
+MODELS = {
+    "plain": {"strategy": "baseline"},
+    "augmented": {"strategy": "baseline", "augment": "crop,flip,rotate"},
+    "soft": {"strategy": "decay", "blocks": 5},
+    "hard": {},
+}
+
+
+def main() -> None:
+    base = {"dataset": "eurosat", "model": "vgg19", "augment": "crop", "batch_size": 32}
+    base |= grid.choose({"width": 0.5}, {"width": 0.125, "image_size": 32, "optimizer": "adamw"})
+    sizes, examples = (
+        grid.choose((100, 300, 1000, 3000, 10_000), (100, 500, 2000)),
+        grid.choose(10**6, 40_000),
+    )
+    settings = {
+        f"{model} {n}": base | own | {"train_size": n, "epochs": min(200, examples // n)}
+        for n in sizes
+        for model, own in MODELS.items()
+    }
+    found = grid.run("eurosat", settings, seeds=grid.choose(3, 1))
+    series = {
+        model: {
+            n: 100 - 100 * grid.values(found[k]) for n in sizes if (k := f"{model} {n}") in found
+        }
+        for model in MODELS
+    }
+    rows = [
+        {"Model": m} | {f"{n} images": grid.spread(v, 1) for n, v in p.items()}
+        for m, p in series.items()
+    ]
+    grid.table("eurosat", rows, found, "Test accuracy, %.")
+    figure = grid.lines(series, xscale="log", xlabel="training images", ylabel="accuracy (%)")
+    report.picture(grid.name("eurosat"), figure)
+
+
+if __name__ == "__main__":
+    grid.launch(main)

@@ -1,0 +1,32 @@
+"""The papers' training protocols, and reduced ones that fit two cores."""
+
+import json
+from typing import Any
+
+from experiments import grid
+from gequiv_jax.training import RECIPES
+
+
+def options(**fields: Any) -> dict[str, str]:
+    """The setting that passes fields to the model."""
+    return {"model_options": json.dumps(fields)}
+
+
+def singh_mnist() -> dict[str, Any]:
+    """All the digits and the full net. Reduced, one short cycle replaces the 100 epochs."""
+    reduced = {"epochs": 10, "batch_size": 64, "learning_rate": 1e-2, "schedule": "cosine"}
+    return RECIPES["singh_mnist"] | grid.choose({}, reduced)
+
+
+def singh_cifar() -> dict[str, Any]:
+    """Reduced: a quarter of the width and of the images, 6 epochs of AdamW, and no dropout."""
+    reduced = {"width": 0.25, "train_size": 10_000, "epochs": 6, "batch_size": 64, "dropout": 0.0}
+    reduced |= {"optimizer": "adamw", "learning_rate": 1e-2, "schedule": "cosine"}
+    return RECIPES["singh_cifar"] | {"validation_fraction": 0.2} | grid.choose({}, reduced)
+
+
+def castro(dataset: str = "cifar10") -> dict[str, Any]:
+    """Reduced: an eighth of the width, 10,000 images and 8 epochs."""
+    reduced = {"width": 0.125, "train_size": 10_000, "epochs": 8, "batch_size": 64, "dropout": 0.1}
+    own = {"dataset": dataset, "augment": "none" if dataset == "svhn" else "crop,flip"}
+    return RECIPES["castro_cifar"] | own | grid.choose({}, reduced)

@@ -1,0 +1,25 @@
+"""The recipes that go past the papers on rotated MNIST. They have one protocol, the full one."""
+
+from absl import flags
+
+from experiments import grid
+from gequiv_jax.training import RECIPES
+
+
+def main() -> None:
+    found = grid.run("rotmnist", {n: RECIPES[n] for n in ("rotmnist_small", "rotmnist_best")}, 3)
+    rows = [
+        {
+            "Recipe": f"`{label}`",
+            "Parameters": f"{records[0].get('parameters', 0):,}",
+            "Error, %": grid.spread(100 * grid.values(records)),
+            "Training, minutes": f"{grid.values(records, 'seconds').mean() / 60:.0f}",
+        }
+        for label, records in found.items()
+    ]
+    grid.table("rotmnist", rows, found, "12,000 training and 50,000 test digits.")
+
+
+if __name__ == "__main__":
+    flags.FLAGS.set_default("protocol", "full")
+    grid.launch(main)

@@ -1,0 +1,174 @@
+"""The comparisons with escnn, torch and mahotas."""
+
+import contextlib
+import functools
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from absl import flags
+from scipy import ndimage
+
+import gequiv_jax as gx
+from experiments import report
+from experiments.speed import ours, timing
+
+_PEERS = flags.DEFINE_string("peers", None, "the Python of an environment with the peers")
+_ONLY = flags.DEFINE_list("models", [], "compare only these, such as gcnn_p4")
+MODELS = [
+    ("gcnn", "p4", (128, 28, 28, 1), {}),
+    ("gcnn", "p4m", (128, 28, 28, 1), {}),
+    ("allcnn", "p4", (32, 32, 32, 3), {}),
+    ("allcnn", "p4m", (32, 32, 32, 3), {}),
+    ("ringnet", "c8", (64, 29, 29, 1), {"stem_size": 5}),
+    ("resnet18", "p4", (16, 224, 224, 3), {}),
+]
+# What the command does for its own process, given to the peer for the same comparison.
+_KEEP_MEMORY = "MALLOC_MMAP_MAX_=0", "MALLOC_ARENA_MAX=1", f"MALLOC_TRIM_THRESHOLD_={2**31 - 1}"
+Ask = Callable[[str], Any]
+
+
+def _peer(builder: str, keep_memory: bool = False, **settings: Any) -> Any:
+    if _PEERS.value is None:
+        raise SystemExit("This suite needs --peers; docs/speed.md says how to install them.")
+    python = ["env", *_KEEP_MEMORY * keep_memory, _PEERS.value]
+    return timing.worker(python, f"peers.{builder}", **settings)
+
+
+@contextlib.contextmanager
+def _sides(peer: str, **settings: Any) -> Iterator[dict[str, Ask]]:
+    """Four workers, built one after the other so that none disturbs another's choices."""
+    with contextlib.ExitStack() as stack:
+        sides = {}
+        for command, interface in enumerate(("jit", "command")):
+            own = timing.worker([sys.executable], "ours.model", command=command, **settings)
+            for name, worker in (
+                (interface, own),
+                (f"peer {interface}", _peer(peer, bool(command), **settings)),
+            ):
+                sides[name] = stack.enter_context(worker)
+                sides[name]("train facts")
+        yield sides
+
+
+def _race(sides: Mapping[str, Ask], task: str, repeats: int) -> dict[str, float]:
+    timers = {name: functools.partial(ask, f"{task} seconds") for name, ask in sides.items()}
+    return timing.interleave(timers, repeats)
+
+
+def _cell(times: Mapping[str, float], interface: str) -> str:
+    own, peer = times[interface], times[f"peer {interface}"]
+    return f"**{peer / own:.2f}x** ({1e3 * own:.0f} / {1e3 * peer:.0f})"
+
+
+def models(repeats: int) -> None:
+    """Training and inference beside escnn."""
+    with timing.worker([sys.executable], "ours.matrix_peak") as ask:
+        peak = ask("peak facts")["products"] / min(ask("peak seconds") for _ in range(5))
+    speed, costs = [], []
+    for dtype in ("float32",) if jax.default_backend() == "cpu" else ("float32", "bfloat16"):
+        for name, group, shape, options in MODELS:
+            if _ONLY.value and f"{name}_{group}" not in _ONLY.value:
+                continue
+            with _sides(
+                "model", name=name, group=group, shape=shape, dtype=dtype, options=options
+            ) as sides:
+                facts = sides["jit"]("train facts")
+                if facts["products"] != sides["peer jit"]("train facts")["products"]:
+                    raise RuntimeError(f"The two versions of {name} do different work.")
+                train, infer = (_race(sides, task, repeats) for task in ("train", "infer"))
+                memory = [sides[side]("train peak") >> 20 for side in ("jit", "peer jit")]
+                compiling = facts["compile"], sides["jit"]("infer facts")["compile"]
+            label = {"Model": f"`{name}` {group}" + f", {dtype}" * (dtype != "float32")}
+            speed.append(
+                label
+                | {"Batch": "x".join(map(str, shape))}
+                | {f"Training, {side}": _cell(train, side) for side in ("jit", "command")}
+                | {f"Inference, {side}": _cell(infer, side) for side in ("jit", "command")}
+            )
+            shares = 3 * facts["products"] / train["jit"], facts["products"] / infer["jit"]
+            costs.append(
+                label
+                | {"Compile s: training, inference": "{:.1f}, {:.1f}".format(*compiling)}
+                | {"Step's peak host MB: ours / escnn": "{} / {}".format(*memory)}
+                | {
+                    "Share of peak: training, inference": ", ".join(
+                        f"{s / peak:.0%}" for s in shares
+                    )
+                }
+            )
+            print(speed[-1], costs[-1], flush=True)
+    version = ".".join(jax.__version__.split(".")[:2])
+    report.table(f"models_jax{version}", speed, "Speed-up over escnn (ms: ours / escnn).")
+    report.table(
+        f"costs_jax{version}", costs, f"Under `jax.jit`; the peak is {peak / 5e8:.0f} GFLOP/s."
+    )
+
+
+def vgg(repeats: int) -> None:
+    """Our step with the decay penalty beside plain torch."""
+    rows = []
+    for width in 0.25, 1.0:
+        settings = {"shape": (128, 32, 32, 3), "width": width}
+        own = {"name": "vgg19", "group": "p4", "dtype": "float32", "command": True}
+        own |= {"shape": settings["shape"], "options": {"width": width, "strategy": "decay"}}
+        with (
+            timing.worker([sys.executable], "ours.model", **own) as ask,
+            _peer("vgg", True, **settings) as peer,
+        ):
+            times = _race({"command": ask, "peer command": peer}, "train", repeats)
+        rows.append({"`vgg19` width": width, "Training step": _cell(times, "command")})
+    report.table("vgg", rows, "Speed-up over plain torch (ms: ours / torch), batch 128.")
+
+
+def moments(repeats: int) -> None:
+    """Zernike magnitudes beside mahotas."""
+    orders, rows = [8, 12, 20], []
+    with _peer("zernike", size=64, orders=orders) as ask:
+        for order in orders:
+            timers = {"peer": functools.partial(ask, f"{order} seconds")}
+            function = functools.partial(
+                gx.orim.invariants, family="zernike", order=order, disk="inner"
+            )
+            for batch in 1, 512:
+                call = ours.waiting(function, ours.images(batch, 64, 64, 1))
+                timers[f"Batch {batch}"] = lambda call=call, n=batch: timing.seconds(call) / n
+            times = timing.interleave(timers, repeats)
+            peer = times.pop("peer")
+            cells = {name: f"**{peer / t:.0f}x** ({1e6 * t:.1f})" for name, t in times.items()}
+            rows.append({"Order": order, "mahotas, µs": f"{1e6 * peer:.0f}", **cells})
+    report.table("moments", rows, "Speed-up over mahotas (our µs an image), 64x64.")
+
+
+def angle(repeats: int) -> None:
+    """The error at 45 degrees of fresh C8 nets of the same shape, on the same smooth images."""
+    rows = []
+    for sigma in 1.5, 3.0:
+        canvas = ndimage.gaussian_filter(ours.images(32, 65, 65, 1), (0, sigma, sigma, 0))
+        turned = [ndimage.rotate(canvas, a, (1, 2), False, order=5) for a in (0, 45)]
+        x = np.asarray(gx.ops.disk_mask(np.stack(turned)[:, :, 16:49, 16:49] / canvas.std(), 4))
+        with tempfile.NamedTemporaryFile(suffix=".npy") as file:
+            np.save(file.name, x)
+            with _peer("turned", pairs=file.name, seeds=repeats) as ask:
+                features = {"escnn": np.array(ask("features facts")["features"])}
+        model = gx.models.create("ringnet", "c8", readout="mean", stem_size=5)
+
+        @jax.jit
+        def fresh(key: jax.Array, x: jax.Array, model: Any = model) -> jax.Array:
+            options = {"train": True, "mutable": "batch_stats"}
+            return gx.diagnostics.trace(model, model.init(key, x[0]), x, **options)[
+                "classes (input)"
+            ]
+
+        features["Ours"] = np.array([fresh(jax.random.key(s), x) for s in range(repeats)])
+        row: dict[str, Any] = {"Blur of the images, pixels": sigma}
+        for name, y in features.items():
+            change = np.linalg.norm(y[:, 1] - y[:, 0], axis=(1, 2))
+            errors = change / np.linalg.norm(y[:, 0] - y[:, 0].mean(1, keepdims=True), axis=(1, 2))
+            row[name] = f"{errors.mean():.3f} ± {errors.std(ddof=1):.3f}"
+        rows.append(row)
+    caption = "The change of the pooled features, over their spread among images"
+    report.table("angle", rows, f"{caption}; {repeats} seeds.")

@@ -1,0 +1,137 @@
+"""The command, timed from outside: start-up, steady state, data, prediction and export."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+import gequiv_jax as gx
+from experiments import report
+from experiments.speed import ours, timing
+from gequiv_jax.cli import process
+from gequiv_jax.training import builders, defaults, hosts
+
+
+def _gequiv(home: Path, *arguments: str) -> dict[str, float]:
+    """Runs the command with its own cache. Gives its time to the first step, total, and memory."""
+    environment = {**os.environ, "XDG_CACHE_HOME": str(home / "cache"), "TQDM_DELAY": "1e-3"}
+    start, first = time.perf_counter(), float("nan")
+    command = [sys.executable, "-m", "gequiv_jax", *arguments]
+    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, cwd=home, **pipes) as running:
+        lines = []
+        for line in running.stderr:
+            lines.append(line)
+            if np.isnan(first) and "images/s" in line:
+                first = time.perf_counter() - start
+        _, status, usage = os.wait4(running.pid, 0)
+    if status:
+        raise RuntimeError("".join(lines[-20:]))
+    return {
+        "first": first,
+        "total": time.perf_counter() - start,
+        "megabytes": usage.ru_maxrss >> 10,
+    }
+
+
+def _epochs(workdir: Path, key: str) -> float:
+    """The median of a figure over the epochs after the first."""
+    lines = (workdir / "metrics.jsonl").read_text().splitlines()[1:]
+    return statistics.median(json.loads(line)[key] for line in lines)
+
+
+def bare_step() -> dict[str, timing.Task]:
+    """The default run's step, called again and again on one batch."""
+    process.tune(cpu_devices=True)
+    dataset = gx.data.load()
+    config = defaults.resolve(gx.training.Config(), dataset)
+    model = gx.models.create(**builders.model_spec(config, 10))
+    optimizer, layout = (
+        builders.make_optimizer(config, 10_000),
+        hosts.Layout.for_batch(config.batch_size),
+    )
+    x, y = dataset.train.sample(config.batch_size).take()
+    step = builders.configured_step(config, model, optimizer, dataset.preprocessing, layout.devices)
+    state = builders.initial_state(model, optimizer, x, dataset.preprocessing, 0)
+    run = ours.looping(step, state, {"image": layout.shard(x), "label": layout.shard(y)})
+    run()
+    return {"step": timing.Task(run, {"batch": len(x)})}
+
+
+def default_run(repeats: int) -> None:
+    """The first step, cold and warm, and the loop beside its own bare step."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        timing.worker([sys.executable], "command.bare_step") as ask,
+    ):
+        home, batch, starts, shares = Path(folder), ask("step facts")["batch"], [], []
+        for run in "cold", "warm":
+            starts.append(_gequiv(home, "train", f"--workdir={run}", "--epochs=8")["first"])
+            bare = batch / statistics.median(ask("step seconds") for _ in range(3 * repeats))
+            shares.append(_epochs(home / run, "images_per_second") / bare)
+        figures = {
+            "First step, empty compilation cache": f"{starts[0]:.1f} s",
+            "First step, the second time": f"{starts[1]:.1f} s",
+            "Images a second, over the bare step's": f"{statistics.mean(shares):.0%} of {bare:.0f}",
+            "Waiting for data": f"{_epochs(home / 'warm', 'data_wait_share'):.1%}",
+        }
+    report.table("default_run", [{"Default run": k, "Measured": v} for k, v in figures.items()])
+
+
+def _write_images(folder: Path, count: int) -> None:
+    random = np.random.default_rng(0)
+    for i in range(count):
+        (folder / str(i % 4)).mkdir(parents=True, exist_ok=True)
+        coarse = Image.fromarray(random.integers(0, 256, (16, 16, 3), np.uint8))
+        coarse.resize((64, 64)).save(folder / str(i % 4) / f"{i}.jpg")
+
+
+def streaming(repeats: int) -> None:
+    """Training on a folder that stays on disk, and prediction, at two sizes."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        for count in 700, 7000:
+            _write_images(home / f"data{count}", count)
+            flags = f"--dataset=data{count}", "--memory_gb=0", "--epochs=2", "--batch_size=32"
+            train = _gequiv(home, "train", f"--workdir=run{count}", *flags)
+            predict = _gequiv(
+                home, "predict", f"--workdir=run{count}", f"data{count}", "--output=p.csv"
+            )
+            rows.append(
+                {
+                    "64x64 JPEGs": count,
+                    "Epoch, s": f"{_epochs(home / f'run{count}', 'seconds'):.1f}",
+                    "Waiting for data": f"{_epochs(home / f'run{count}', 'data_wait_share'):.1%}",
+                    "Peak MB": train["megabytes"],
+                    "`gequiv predict`, s": f"{predict['total']:.1f}",
+                }
+            )
+        report.table("streaming", rows, "The default model, with `--memory_gb=0`.")
+        _interfaces(home / "run700", repeats)
+
+
+def _interfaces(workdir: Path, repeats: int) -> None:
+    predictor, rows = gx.load(workdir), []
+    exported = jax.export.deserialize(bytearray(gx.training.export_run(workdir).read_bytes()))
+    for batch in 1, 16, 512:
+        x = np.random.default_rng(0).integers(0, 256, (batch, 64, 64, 3), np.uint8)
+        calls = {
+            "`jax.jit(model.apply)`": ours.waiting(
+                predictor.logits, predictor.preprocessing.normalize(x)
+            ),
+            "`gx.load`": lambda x=x: predictor(x),
+            "Export": ours.waiting(jax.jit(exported.call), x),
+        }
+        times = timing.compare(calls, (repeats + 1) // 2)
+        rows.append({"Batch": batch} | {name: f"{batch / t:.0f}" for name, t in times.items()})
+    report.table("interfaces", rows, "Images a second of that model.")

@@ -1,0 +1,138 @@
+"""What each feature costs, beside the same work without it."""
+
+import functools
+import itertools
+import time
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+import gequiv_jax as gx
+from experiments import report
+from experiments.speed import ours, timing
+
+# Batch, side, input channels, output channels, kernel, stride.
+SHAPES = [
+    (1, 9, 8, 8, 3, 1), (1, 224, 3, 64, 7, 2), (1, 56, 64, 64, 3, 1), (1, 7, 512, 512, 3, 1),
+    (1, 512, 16, 16, 3, 1), (3, 45, 24, 56, 5, 1), (8, 96, 4, 32, 9, 1), (8, 14, 256, 1024, 1, 1),
+    (16, 28, 128, 256, 3, 2), (16, 29, 128, 256, 1, 2), (24, 19, 72, 72, 7, 1),
+    (64, 20, 48, 48, 2, 1), (100, 2, 512, 512, 3, 1), (512, 12, 12, 20, 3, 1),
+    (512, 16, 1, 16, 5, 1), (512, 6, 96, 96, 3, 3),
+]  # fmt: skip
+
+
+def _added(times: dict[str, float], name: str, base: str) -> str:
+    return f"{times[name] / times[base] - 1:+.1%}"
+
+
+def readouts(repeats: int) -> None:
+    """A training step with each read-out."""
+    rows, moments = [], {"readout": "pseudo_zernike"}
+    kinds: dict[str, Any] = {"Mean": {}, "Fixed": moments, "Central": moments | {"central": True}}
+    for name, shape, options in (
+        ("gcnn", (128, 28, 28, 1), {"padded": 2}),
+        ("allcnn", (32, 32, 32, 3), {}),
+    ):
+        x = ours.images(*shape)
+        steps = {
+            k: ours.own_step(*ours.create(name, x, **options, **o), x) for k, o in kinds.items()
+        }
+        times = timing.compare(steps, 3 * repeats)
+        added = {kind: _added(times, kind, "Mean") for kind in ("Fixed", "Central")}
+        rows.append({"Model": f"`{name}` p4", "Mean, ms": f"{1e3 * times['Mean']:.0f}", **added})
+    report.table("readouts", rows, "What pseudo-Zernike moments of order 5 add to a step.")
+
+
+def penalties(repeats: int) -> None:
+    """A step of VGG19 with each strategy, and one pass through the regularised blocks."""
+    x, steps = ours.images(128, 32, 32, 3), {}
+    for strategy in gx.models.STRATEGIES:
+        model, variables = ours.create("vgg19", x, width=0.25, strategy=strategy)
+        steps[strategy] = ours.trainer_step(model, variables, x)
+
+    def blocks(variables: Any, x: jax.Array) -> jax.Array:
+        y, _ = model.apply(variables, x, True, regularized_only=True, mutable="batch_stats")
+        return jnp.square(y).mean()
+
+    steps["pass"] = ours.waiting(jax.jit(jax.grad(blocks)), variables, x)
+    times = timing.compare(steps, 3 * repeats)
+    rows = [
+        {"Strategy": name, "Step, ms": f"{1e3 * times[name]:.0f}"}
+        | {"Added": _added(times, name, "baseline")}
+        | {"Added, in passes": f"{(times[name] - times['baseline']) / times['pass']:.2f}"}
+        for name in gx.models.STRATEGIES
+    ]
+    caption = (
+        f"A pass, forward and back through the two blocks, takes {1e3 * times['pass']:.0f} ms."
+    )
+    report.table("penalties", rows, f"`vgg19` at width 0.25, batch 128. {caption}")
+
+
+def _through_flax(call: Any, args: Any, options: Any, context: Any) -> Any:
+    """Makes a plain model of ours compute with Flax's own convolution and batch norm."""
+    layer = context.module
+    if context.method_name != "__call__" or not isinstance(
+        layer, gx.nn.conv.ConvBase | gx.nn.BatchNorm
+    ):
+        return call(*args, **options)
+    x, key = args[0], layer.make_rng("params")
+    if isinstance(layer, gx.nn.BatchNorm):
+        return nn.BatchNorm(True, parent=None).init_with_output(key, x)[0]
+    size = (layer.kernel_size,) * 2
+    flax = nn.Conv(layer.features, size, layer.strides, layer.padding, use_bias=False, parent=None)
+    y, variables = flax.init_with_output(key, x.reshape(*x.shape[:3], -1))
+    layer.put_variable("params", "kernel", variables["params"]["kernel"])
+    return y[..., None, :]
+
+
+def initialisation(repeats: int) -> None:
+    """A first `model.init`, beside the plain model made of Flax's layers."""
+    rows, x = [], ours.images(1, 32, 32, 3)
+    for name in gx.models.MODELS:
+        row, group = {"Model": f"`{name}`"}, "c8" if name == "ringnet" else "p4m"
+        for label, wrap in ("Eager", lambda init: init), ("Under jit", jax.jit):
+            times = []
+            for plain in False, True:
+                model = gx.models.create(name, "z2" if plain else group)
+                jax.clear_caches()
+                start = time.perf_counter()
+                with nn.intercept_methods(
+                    _through_flax if plain else lambda f, a, k, _: f(*a, **k)
+                ):
+                    jax.block_until_ready(wrap(model.init)(jax.random.key(0), x))
+                times.append(time.perf_counter() - start)
+            row[label] = f"{times[0] / times[1]:.1f}x ({times[0]:.1f} / {times[1]:.1f})"
+        rows.append(row)
+    report.table("initialisation", rows, "Time over the plain model's (s: p4m or c8 / plain).")
+
+
+def shapes(repeats: int) -> None:
+    """Our convolution beside `lax.conv_general_dilated`, on shapes outside the models above."""
+    rows = []
+    for batch, side, fan_in, fan_out, size, stride in SHAPES:
+        x, kernel = ours.images(batch, side, side, fan_in), ours.images(size, size, fan_in, fan_out)
+        convs = {
+            "ours": functools.partial(gx.ops.conv, strides=stride, centered=False),
+            "lax": functools.partial(
+                lax.conv_general_dilated, window_strides=(stride, stride), padding="SAME",
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            ),
+        }  # fmt: skip
+        calls = {}
+        for (name, conv), backward in itertools.product(convs.items(), (False, True)):
+            gradient = jax.grad(lambda x, k, conv=conv: jnp.square(conv(x, k)).sum(), (0, 1))
+            calls[f"{name}{backward}"] = ours.waiting(
+                jax.jit(gradient if backward else conv), x, kernel
+            )
+        times = timing.compare(calls, (repeats + 1) // 2)
+        row = {"Input": f"{batch}x{side}x{side}x{fan_in}"}
+        row["Layer"] = f"{size}x{size} to {fan_out}" + f", stride {stride}" * (stride > 1)
+        for label, backward in ("Forward", False), ("With gradients", True):
+            own = times[f"ours{backward}"]
+            row[label] = f"{times[f'lax{backward}'] / own:.2f}x ({1e3 * own:.2g})"
+        rows.append(row)
+    version = ".".join(jax.__version__.split(".")[:2])
+    report.table(f"shapes_jax{version}", rows, "Speed-up over XLA's convolution (our ms).")

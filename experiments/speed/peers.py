@@ -1,0 +1,217 @@
+"""The same work in escnn, torch and mahotas. It runs in their own environment, without JAX."""
+
+import copy
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from experiments.speed.timing import Task, seconds
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+warnings.simplefilter("ignore")
+
+
+class Geometric(nn.Module):
+    """An escnn module on plain tensors."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.module(self.module.in_type(x)).tensor
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, skip: nn.Module) -> None:
+        super().__init__()
+        self.body, self.skip = body, skip
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.relu_(self.body(x) + self.skip(x))
+
+
+class Mean(nn.Module):
+    def __init__(self, order: int) -> None:
+        super().__init__()
+        self.order = order
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.mean((2, 3)).unflatten(1, (-1, self.order)).mean(2)
+
+
+class Builder:
+    """Lays escnn's layers one after another, and keeps track of their field type."""
+
+    def __init__(self, group: str, channels: int) -> None:
+        import escnn
+
+        self.escnn, spaces = escnn.nn, escnn.gspaces
+        self.space = spaces.flipRot2dOnR2(4) if group == "p4m" else spaces.rot2dOnR2(int(group[1:]))
+        self.type = self.escnn.FieldType(self.space, [self.space.trivial_repr] * channels)
+
+    def block(
+        self, fields: int, size: int, stride: int = 1, pad: bool = True, relu: bool = True
+    ) -> nn.Module:
+        source, self.type = (
+            self.type,
+            self.escnn.FieldType(self.space, [self.space.regular_repr] * fields),
+        )
+        conv = self.escnn.R2Conv(source, self.type, size, size // 2 * pad, stride, bias=False)
+        layers = [Geometric(conv), Geometric(self.escnn.InnerBatchNorm(self.type))]
+        return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
+
+    def blur(self) -> nn.Module:
+        return Geometric(self.escnn.PointwiseAvgPoolAntialiased(self.type, 0.66, 2))
+
+    def residual(self, fields: int, stride: int) -> nn.Module:
+        source = self.type
+        body = nn.Sequential(self.block(fields, 3, stride), self.block(fields, 3, relu=False))
+        if stride == 1:
+            return Residual(body, nn.Identity())
+        self.type = source
+        return Residual(body, self.block(fields, 1, stride, relu=False))
+
+
+def escnn_net(name: str, group: str, size: int, channels: int) -> nn.Module:
+    """Our model of this name, with a mean read-out and no dropout."""
+    net = Builder(group, channels)
+    order = net.space.fibergroup.order()
+    if name == "gcnn":
+        layers = [net.block(10, 3, pad=False) for _ in range(6)]
+        layers.insert(2, nn.MaxPool2d(2))
+    elif name == "allcnn":
+        c = {"p4": 48, "p4m": 32}[group]
+        plan = [(c, 3), (c, 3), (c, 3, 2), (2 * c, 3), (2 * c, 3), (2 * c, 3, 2), (2 * c, 3)]
+        layers = [net.block(*layer) for layer in (*plan, (2 * c, 1))]
+    elif name == "ringnet":
+        layers = [Geometric(net.escnn.MaskModule(net.type, size, margin=1)), net.block(8, 5)]
+        for fields in 12, 16:
+            layers += [net.blur(), net.block(fields, 5), net.block(fields, 5)]
+    else:
+        layers = [net.block(64 // order, 7, 2), nn.MaxPool2d(3, 2, 1)]
+        for stage, i in np.ndindex(4, 2):
+            layers.append(net.residual(2**stage * 64 // order, 2 if stage and not i else 1))
+    return nn.Sequential(*layers, Mean(order), nn.Linear(len(net.type), 10))
+
+
+def _exported(module: nn.Module) -> nn.Module:
+    """A copy in plain torch, wherever escnn can export a layer."""
+    if isinstance(module, Geometric):
+        try:
+            return module.module.export()
+        except NotImplementedError:
+            return module
+    result = copy.copy(module)
+    result._modules = {name: _exported(child) for name, child in module._modules.items()}
+    return result
+
+
+def _products(net: nn.Module, x: torch.Tensor) -> int:
+    """The multiply-adds of an exported net's convolutions."""
+    counts: list[int] = []
+    hooks = [
+        conv.register_forward_hook(lambda m, _, y: counts.append(y.numel() * m.weight[0].numel()))
+        for conv in net.modules()
+        if isinstance(conv, nn.Conv2d)
+    ]
+    net(x)
+    for hook in hooks:
+        hook.remove()
+    return sum(counts)
+
+
+def _training(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
+    optimizer = torch.optim.SGD(net.parameters(), 1e-3, 0.9)
+
+    def step(x: torch.Tensor) -> float:
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16, dtype == "bfloat16"):
+            loss = nn.functional.cross_entropy(net(x), torch.arange(len(x), device=DEVICE) % 10)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def _inference(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
+    def infer(x: torch.Tensor) -> Any:
+        with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16, dtype == "bfloat16"):
+            return net(x).cpu()
+
+    return infer
+
+
+def _fastest(functions: list[Callable[[torch.Tensor], Any]], x: torch.Tensor) -> Callable[[], Any]:
+    """The quickest pairing of a function with a memory layout."""
+    layouts = torch.contiguous_format, torch.channels_last
+    images = [torch.empty_like(x, memory_format=layout).copy_(x) for layout in layouts]
+    calls = [functools.partial(function, x) for function in functions for x in images]
+    return min(calls, key=lambda call: min(seconds(call), seconds(call)))
+
+
+def model(name: str, group: str, shape: list[int], dtype: str, **_: Any) -> dict[str, Task]:
+    """escnn's training step and inference, each in its fastest form."""
+    x = torch.randn(shape[0], shape[3], *shape[1:3], device=DEVICE)
+    net = escnn_net(name, group, *shape[2:]).to(DEVICE)
+    frozen = copy.deepcopy(
+        net, {id(m.in_type): m.in_type for m in net.modules() if hasattr(m, "in_type")}
+    ).eval()
+    exported = _exported(frozen).to(DEVICE)
+    last = _exported(frozen).to(DEVICE)
+    for conv in last.modules():
+        if isinstance(conv, nn.Conv2d):
+            conv.to(memory_format=torch.channels_last)
+    facts = {"products": _products(exported, x)}
+    return {
+        "train": Task(_fastest([_training(net, dtype)], x), facts),
+        "infer": Task(_fastest([_inference(n, dtype) for n in (frozen, exported, last)], x), facts),
+    }
+
+
+def vgg(width: float, shape: list[int], **_: Any) -> dict[str, Task]:
+    """A training step of plain VGG19, channels-last, with no penalty."""
+    layers: list[nn.Module] = []
+    source = shape[3]
+    for depth, full in zip((2, 2, 4, 4, 4), (64, 128, 256, 512, 512), strict=True):
+        for channels in [round(full * width)] * depth:
+            conv = nn.Conv2d(source, channels, 3, padding=1, bias=False)
+            layers += [conv, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+            source = channels
+        layers.append(nn.MaxPool2d(2))
+    layers.append(Mean(1))
+    for _ in range(2):
+        layers += [nn.Linear(source, source, bias=False), nn.BatchNorm1d(source), nn.ReLU()]
+    net = nn.Sequential(*layers, nn.Linear(source, 10)).to(
+        DEVICE, memory_format=torch.channels_last
+    )
+    x = torch.randn(shape, device=DEVICE).permute(0, 3, 1, 2)
+    return {"train": Task(functools.partial(_training(net, "float32"), x), {})}
+
+
+def zernike(size: int, orders: list[int]) -> dict[str, Task]:
+    """mahotas' magnitudes of one image, at each order."""
+    from mahotas.features import zernike_moments
+
+    image, middle = np.random.default_rng(0).random((size, size)), ((size - 1) / 2,) * 2
+    return {
+        str(order): Task(functools.partial(zernike_moments, image, size / 2, order, middle), {})
+        for order in orders
+    }
+
+
+def turned(pairs: str, seeds: int) -> dict[str, Task]:
+    """For fresh C8 nets, the features before the dense layer of upright and turned images."""
+    x, found = torch.from_numpy(np.load(pairs)).movedim(-1, 2), []
+    for seed in range(seeds):
+        torch.manual_seed(seed)
+        with torch.no_grad():
+            net = escnn_net("ringnet", "c8", x.shape[-1], x.shape[2])[:-1]
+            found.append(net(x.flatten(0, 1)).unflatten(0, x.shape[:2]).tolist())
+    return {"features": Task(lambda: None, {"features": found})}

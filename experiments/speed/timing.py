@@ -1,0 +1,99 @@
+"""Interleaved timing of functions, here or in other processes. Needs the standard library alone.
+
+Run as a module, it is a worker: it builds one task, then answers requests on its standard input.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import json
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SAMPLE_SECONDS = 0.15
+
+
+class Task(NamedTuple):
+    """A function that does the work and waits for it, and what is known about it."""
+
+    run: Callable[[], Any]
+    facts: dict[str, Any]
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    """The median time of the calls that fit a short sample, or the time of one long call."""
+    times: list[float] = []
+    while sum(times) < SAMPLE_SECONDS:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def interleave(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """The median of each timer's samples, taken in turn after one round to warm up."""
+    samples: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(repeats + 1):
+        for name, timer in timers.items():
+            time.sleep(0.02)  # lets the previous timer's threads stop spinning
+            samples[name].append(timer())
+    return {name: statistics.median(found[1:]) for name, found in samples.items()}
+
+
+def compare(functions: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
+    """`interleave` for functions of this process."""
+    return interleave({n: lambda f=f: seconds(f) for n, f in functions.items()}, repeats)
+
+
+def resident(field: str, process: int | str = "self") -> int:
+    """A memory figure of a Linux process, such as VmRSS or its peak VmHWM, in bytes."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+
+def peak_bytes(function: Callable[[], Any]) -> int:
+    """How far one call raises resident memory, once all freed memory has been given back."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    function()
+    return resident("VmHWM") - before
+
+
+@contextlib.contextmanager
+def worker(python: list[str], builder: str, **settings: Any) -> Iterator[Callable[[str], Any]]:
+    """Builds `builder(**settings)`, a dict of tasks, in its own process.
+
+    Yields a function that asks it for "TASK seconds", "TASK peak" or "TASK facts".
+    """
+    command = [*python, "-m", "experiments.speed.timing", builder, json.dumps(settings)]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as process:
+
+        def ask(request: str) -> Any:
+            print(request, file=process.stdin, flush=True)
+            if not (answer := process.stdout.readline()):
+                raise RuntimeError(f"The worker for {builder} stopped; its error is above.")
+            return json.loads(answer)
+
+        yield ask
+
+
+def _serve(builder: str, settings: str) -> None:
+    module, function = builder.rsplit(".", 1)
+    with contextlib.redirect_stdout(sys.stderr):
+        build = getattr(importlib.import_module(f"experiments.speed.{module}"), function)
+        tasks = build(**json.loads(settings))
+    for name, request in map(str.split, sys.stdin):
+        measure = {"seconds": seconds, "peak": peak_bytes}.get(request)
+        print(json.dumps(measure(tasks[name].run) if measure else tasks[name].facts), flush=True)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

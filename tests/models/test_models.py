@@ -1,0 +1,136 @@
+import flax
+import jax
+import numpy as np
+import optax
+import pytest
+from flax.linen import Sequential, relu
+
+import gequiv_jax as gx
+from gequiv_jax import models, nn
+from gequiv_jax.data import digits
+from tests.support import applied, assert_close, normal, random_variables
+
+SMALL = {
+    "gcnn": {"group": "p4m", "width": 0.3},
+    "ringnet": {"group": "c8", "stages": [[2], [2]], "hidden": 8},
+    "allcnn": {"group": "p4m", "width": 0.06, "readout": "zernike", "central": True},
+    "vgg19": {"group": "p4", "width": 0.03},
+    "resnet10": {"group": "d8", "width": 0.1, "stem": "medium", "readout": "max"},
+    "resnet18": {"group": "p4", "width": 0.06, "readout": "fourier_mellin"},
+    "resnet50": {"group": "p4", "width": 0.06, "depths": [1, 2], "readout": "cohen"},
+    "wide_resnet": {"group": "d1", "width": 0.25, "depth": 10, "widen": 1},
+    "unet": {"group": "p4m", "width": 0.12, "levels": 2},
+}
+
+
+def train(model, x, y, steps, rate=1e-2):
+    """Adam on batches `x[i]`, `y[i]` in turn, from the model's own initialisation."""
+    optimizer = optax.adam(rate)
+    variables = jax.jit(model.init)(jax.random.key(0), x[0])
+    state = gx.training.State.create(variables, optimizer)
+    step = gx.training.make_train_step(model, optimizer, devices=jax.devices()[:1])
+    for i in range(steps):
+        state, _ = step(state, {"image": x[None, i % len(x)], "label": y[None, i % len(x)]})
+    return jax.device_get(state.variables)
+
+
+def test_every_model_is_covered():
+    assert set(SMALL) == set(models.MODELS)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_exact_on_odd_even_and_oblong_images(name):
+    model = models.create(name, **SMALL[name])
+    outputs = "image" if name == "unet" else "invariant"
+    for shape in (24, 24), (21, 26):
+        x = normal(2, *shape, 2)
+        function = applied(model, x)
+        gx.assert_equivariant(function, x, model.group, outputs=outputs)
+        assert gx.diagnostics.relative_error(*function(x)) > 1e-4
+
+
+@pytest.mark.parametrize("name", ["gcnn", "unet"])
+def test_plain_models_fail_the_same_check(name):
+    model, x = models.create(name, **SMALL[name] | {"group": "z2"}), normal(2, 24, 24, 2)
+    outputs = "image" if name == "unet" else "invariant"
+    assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs=outputs) > 1e-3
+
+
+def test_the_papers_sampling_is_not_invariant():
+    model, x = models.create("allcnn", width=0.06, centered=False), normal(2, 16, 16, 2)
+    assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs="invariant") > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [*(((30, w), 3) for w in range(30, 50)), ((32, 32), 7), ((33, 33), 7)]
+)
+def test_two_strides_leave_invariant_logits(shape, size):
+    layers = nn.LiftingConv(1, size, strides=2), relu, nn.GroupConv(2, strides=2), relu
+    x = normal(1, *shape, 1)
+    function = applied(Sequential([*layers, lambda x: x.mean((1, 2, 3))]), x)
+    gx.assert_equivariant(function, x, "p4", outputs="invariant")
+
+
+@pytest.mark.parametrize("name", ["gcnn", "ringnet", "resnet10"])
+def test_still_invariant_after_training_on_upright_digits(name):
+    images, labels = digits.upright_digits()
+    x, y = images[::50].reshape(5, 20, 28, 28, 1) / np.float32(255), labels[::50].reshape(5, 20)
+    model = models.create(name, **SMALL[name])
+    variables = train(model, x, y.astype(np.int32), 50)
+    stored = flax.serialization.from_bytes(
+        random_variables(model, x[0]), flax.serialization.to_bytes(variables)
+    )
+    apply = jax.jit(model.apply)
+    assert_close(apply(stored, x[0]), apply(variables, x[0]), 0)
+    gx.assert_equivariant(lambda x: apply(stored, x), x[0], model.group, outputs="invariant")
+
+
+def test_a_small_unet_segments_noisy_rotated_digits():
+    random = np.random.default_rng(0)
+    images = digits.rotate_randomly(random.permutation(digits.upright_digits()[0])[:400], random)
+    masks = (images[..., 0] > 100).astype(np.int32).reshape(-1, 16, 28, 28)
+    x = (images / np.float32(255) + 0.5 * normal(*images.shape)).reshape(-1, 16, 28, 28, 1)
+    model = models.create("unet", num_classes=2, width=0.12, levels=1)
+    variables, apply = train(model, x[1:], masks[1:], 120, 2e-2), jax.jit(model.apply)
+
+    def overlap(found):
+        return (found & masks[0]).sum() / (found | masks[0]).sum()
+
+    assert overlap(apply(variables, x[0]).argmax(-1)) > 0.6 > 0.4 > overlap(x[0, ..., 0] > 0.6)
+    gx.assert_equivariant(lambda x: apply(variables, x), x[0], "p4", outputs="image")
+
+
+def test_parameter_counts_are_the_published_ones():
+    cohen = models.create("gcnn", readout="cohen")
+    assert models.count_parameters(cohen, (28, 28, 1)) == 24_610
+    for name, count in ("resnet18", 11_689_512), ("resnet50", 25_557_032):
+        assert models.count_parameters(models.create(name, "z2", 1000)) == count
+
+
+def test_width_one_has_the_plain_channels_and_the_helper_matches_parameters():
+    def channels(group):
+        model, x = models.create("resnet18", group), normal(1, 32, 32, 3)
+        found = jax.eval_shape(
+            lambda: gx.diagnostics.trace(model, model.init(jax.random.key(0), x), x)
+        )
+        return {name: np.prod(y.shape) for name, y in found.items() if name.startswith("conv")}
+
+    assert channels("p4m") == channels("z2")
+    assert models.matching_width("resnet10", "p4") == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("lenet", {}, "among gcnn.*got 'lenet'"),
+        ("gcnn", {"readout": "hu"}, "readout among.*got 'hu'"),
+        ("gcnn", {"strategy": "decay"}, "needs the model vgg19, got gcnn"),
+        ("gcnn", {"depth": 3}, "option of gcnn.*got 'depth'"),
+        ("vgg19", {"strategy": "decay", "width": 0.1}, "divisible by 4.*got 6 at width 0.1"),
+        ("vgg19", {"strategy": "align", "group": "c8"}, "grid symmetries.*got c8"),
+        ("vgg19", {"strategy": "hard", "blocks": 6}, "1 to 5 regularised blocks, got 6"),
+    ],
+)
+def test_bad_settings(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        models.create(name, **options)

@@ -1,0 +1,58 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import gequiv_jax as gx
+from gequiv_jax import data, training
+from gequiv_jax.training import exporting
+from tests.support import assert_close, finish, random_variables, start
+
+WITHOUT_US = """
+import sys
+sys.modules["gequiv_jax"] = sys.modules["flax"] = None
+import jax, numpy as np
+model = jax.export.deserialize(bytearray(open(sys.argv[1], "rb").read()))
+images = np.load(sys.argv[2])
+np.save(sys.argv[2], np.concatenate([model.call(images[:1]), model.call(images[1:])]))
+print(*model.platforms)
+"""
+
+
+def test_an_export_runs_at_any_batch_size_without_the_package(run, shapes_folder, tmp_path):
+    path, images = (
+        training.export_run(run, tmp_path / "model"),
+        data.load(shapes_folder).test.take()[0],
+    )
+    np.save(tmp_path / "x.npy", images)
+    assert "cpu cuda rocm tpu" in finish(start("-c", WITHOUT_US, path, tmp_path / "x.npy"))
+    assert_close(np.load(tmp_path / "x.npy"), gx.load(run)(images))
+    described = json.loads((tmp_path / "model.json").read_text())
+    assert (described["format_version"], described["classes"]) == (1, gx.load(run).classes)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("ringnet", {"group": "c8", "stages": [[2], [2]], "central": True, "hidden": 4}),
+        ("resnet18", {"width": 0.1, "depths": [1, 1]}),
+        ("wide_resnet", {"width": 0.25, "depth": 10, "widen": 1, "readout": "cohen"}),
+        ("vgg19", {"width": 1 / 16, "strategy": "comp"}),
+    ],
+)
+def test_folding_keeps_the_logits_and_leaves_no_work_on_weights(name, options):
+    model = gx.models.create(name, **options)
+    images = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
+    preprocessing = data.Preprocessing((16, 16, 3), "uint8", 255, (128,), (60,))
+    variables = random_variables(model, images.astype(np.float32))
+    predictor = training.Predictor(model, variables, preprocessing, range(10))
+    exported = exporting.export(predictor)
+    assert_close(jax.jit(exported.call)(images), predictor(images))
+    assert "rsqrt" not in exported.mlir_module()
+
+
+def test_another_file_is_not_overwritten(run, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(ValueError, match="is not an export"):
+        training.export_run(run, tmp_path / "notes")
