@@ -146,4 +146,5 @@ def launch(main: Callable[[], None]) -> None:
         process.tune(cpu_devices=True)
         main()
 
+    process.restart_with_tuned_malloc()
     app.run(start)

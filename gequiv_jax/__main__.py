@@ -2,6 +2,6 @@
 
 import sys
 
-from gequiv_jax.cli.main import main
+from gequiv_jax.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

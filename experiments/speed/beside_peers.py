@@ -15,6 +15,7 @@ from scipy import ndimage
 import gequiv_jax as gx
 from experiments import report
 from experiments.speed import ours, timing
+from gequiv_jax.cli import process
 
 _PEERS = flags.DEFINE_string("peers", None, "the Python of an environment with the peers")
 _ONLY = flags.DEFINE_list("models", [], "compare only these, such as gcnn_p4")
@@ -26,16 +27,20 @@ MODELS = [
     ("ringnet", "c8", (64, 29, 29, 1), {"stem_size": 5}),
     ("resnet18", "p4", (16, 224, 224, 3), {}),
 ]
-# What the command does for its own process, given to the peer for the same comparison.
-_KEEP_MEMORY = "MALLOC_MMAP_MAX_=0", "MALLOC_ARENA_MAX=1", f"MALLOC_TRIM_THRESHOLD_={2**31 - 1}"
 Ask = Callable[[str], Any]
 
 
-def _peer(builder: str, keep_memory: bool = False, **settings: Any) -> Any:
+def _peer(builder: str, tuned: bool = False, **settings: Any) -> Any:
     if _PEERS.value is None:
         raise SystemExit("This suite needs --peers; docs/speed.md says how to install them.")
-    python = ["env", *_KEEP_MEMORY * keep_memory, _PEERS.value]
-    return timing.worker(python, f"peers.{builder}", **settings)
+    return timing.worker(
+        _PEERS.value, f"peers.{builder}", process.MALLOC_TUNABLES * tuned, **settings
+    )
+
+
+def _own(command: bool, **settings: Any) -> Any:
+    tunables = process.MALLOC_TUNABLES * command
+    return timing.worker(sys.executable, "ours.model", tunables, command=command, **settings)
 
 
 @contextlib.contextmanager
@@ -44,7 +49,7 @@ def _sides(peer: str, **settings: Any) -> Iterator[dict[str, Ask]]:
     with contextlib.ExitStack() as stack:
         sides = {}
         for command, interface in enumerate(("jit", "command")):
-            own = timing.worker([sys.executable], "ours.model", command=command, **settings)
+            own = _own(bool(command), **settings)
             for name, worker in (
                 (interface, own),
                 (f"peer {interface}", _peer(peer, bool(command), **settings)),
@@ -66,7 +71,7 @@ def _cell(times: Mapping[str, float], interface: str) -> str:
 
 def models(repeats: int) -> None:
     """Training and inference beside escnn."""
-    with timing.worker([sys.executable], "ours.matrix_peak") as ask:
+    with timing.worker(sys.executable, "ours.matrix_peak") as ask:
         peak = ask("peak facts")["products"] / min(ask("peak seconds") for _ in range(5))
     speed, costs = [], []
     for dtype in ("float32",) if jax.default_backend() == "cpu" else ("float32", "bfloat16"):
@@ -116,7 +121,7 @@ def vgg(repeats: int) -> None:
         own = {"name": "vgg19", "group": "p4", "dtype": "float32", "command": True}
         own |= {"shape": settings["shape"], "options": {"width": width, "strategy": "decay"}}
         with (
-            timing.worker([sys.executable], "ours.model", **own) as ask,
+            _own(**own) as ask,
             _peer("vgg", True, **settings) as peer,
         ):
             times = _race({"command": ask, "peer command": peer}, "train", repeats)
@@ -159,9 +164,7 @@ def angle(repeats: int) -> None:
         @jax.jit
         def fresh(key: jax.Array, x: jax.Array, model: Any = model) -> jax.Array:
             options = {"train": True, "mutable": "batch_stats"}
-            return gx.diagnostics.trace(model, model.init(key, x[0]), x, **options)[
-                "classes (input)"
-            ]
+            return gx.diagnostics.trace(model, model.init(key, x[0]), x, **options)["Dropout_0"]
 
         features["Ours"] = np.array([fresh(jax.random.key(s), x) for s in range(repeats)])
         row: dict[str, Any] = {"Blur of the images, pixels": sigma}

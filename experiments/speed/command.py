@@ -71,7 +71,7 @@ def default_run(repeats: int) -> None:
     """The first step, cold and warm, and the loop beside its own bare step."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        timing.worker([sys.executable], "command.bare_step") as ask,
+        timing.worker(sys.executable, "command.bare_step", process.MALLOC_TUNABLES) as ask,
     ):
         home, batch, starts, shares = Path(folder), ask("step facts")["batch"], [], []
         for run in "cold", "warm":

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import importlib
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -67,14 +68,19 @@ def peak_bytes(function: Callable[[], Any]) -> int:
 
 
 @contextlib.contextmanager
-def worker(python: list[str], builder: str, **settings: Any) -> Iterator[Callable[[str], Any]]:
-    """Builds `builder(**settings)`, a dict of tasks, in its own process.
+def worker(
+    python: str, builder: str, tunables: str = "", **settings: Any
+) -> Iterator[Callable[[str], Any]]:
+    """Builds `builder(**settings)`, a dict of tasks, in its own process with glibc `tunables`.
 
     Yields a function that asks it for "TASK seconds", "TASK peak" or "TASK facts".
     """
-    command = [*python, "-m", "experiments.speed.timing", builder, json.dumps(settings)]
+    command = [python, "-m", "experiments.speed.timing", builder, json.dumps(settings)]
+    environment = {**os.environ, "GLIBC_TUNABLES": tunables}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes) as process:
+    with subprocess.Popen(
+        command, cwd=Path(__file__).parents[2], env=environment, **pipes
+    ) as process:
 
         def ask(request: str) -> Any:
             print(request, file=process.stdin, flush=True)

@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         given = flags.parse(command, arguments)
         for chatty in "absl", "tifffile":
             logging.getLogger(chatty).setLevel(logging.CRITICAL)
-        process.tune(cpu_devices=command == "train")
+        process.tune(cpu_devices=command in ("train", "evaluate", "predict"))
         return _RUNNERS[command](**given)
     except (ValueError, OSError, FloatingPointError) as error:
         print("gequiv: error:", *str(error).split(), file=sys.stderr)
@@ -80,3 +80,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("gequiv: Interrupted.", file=sys.stderr)
         return 130
+
+
+def program() -> int:
+    """`main` as a process of its own."""
+    process.restart_with_tuned_malloc()
+    return main()

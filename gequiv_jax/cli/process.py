@@ -1,29 +1,35 @@
 """Settings of the whole process, which the command may change and the library may not."""
 
-import ctypes
 import os
 import platform
+import sys
 
 import platformdirs
 
 MAX_CPU_DEVICES = 8
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# glibc would return each step's buffers to the system, and fault them in again page by page.
+# These keep what a thread's heap can hold, and give the rest huge pages.
+MALLOC_TUNABLES = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("mmap_max=0", f"top_pad={2**26}", f"trim_threshold={2**32}", "hugetlb=1")
+)
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each step's buffers to the system, to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, 2**31 - 1):
-            ctypes.CDLL(None).mallopt(option, value)
+def restart_with_tuned_malloc() -> None:
+    """Replaces the process by itself with `MALLOC_TUNABLES`, which glibc reads at the start."""
+    if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        environment = {**os.environ, "GLIBC_TUNABLES": MALLOC_TUNABLES}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
 def tune(cpu_devices: bool) -> None:
-    """Keeps freed memory, caches compilations, and if asked makes each core a device.
+    """Caches compilations, and if asked makes each core a device.
 
     Call it before JAX first computes. The user's own JAX settings win.
     """
-    keep_freed_memory()
     import jax
+
+    from gequiv_jax.ops.lowering.plans import cores
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("gequiv_jax"))
@@ -32,8 +38,7 @@ def tune(cpu_devices: bool) -> None:
         "XLA_FLAGS", ""
     )
     if cpu_devices and not chosen:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", min(cores or 1, MAX_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", min(cores(), MAX_CPU_DEVICES))
 
 
 def join_hosts(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:

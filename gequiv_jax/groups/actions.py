@@ -63,13 +63,26 @@ def act_on_image(images: Array, element: int, group: GroupLike) -> Array:
     return jnp.rot90(images, int(degrees // 90), (-3, -2))
 
 
+def act_on_orientations(x: Array, element: int, group: GroupLike) -> Array:
+    """Moves entry `h` on the G axis of `[..., G, C]` to `element * h`.
+
+    Unlike indexing by the group's table, flips and rolls have a cheap gradient.
+    """
+    group = get(group)
+    mirrored, turn = divmod(int(element), group.rotations)
+    cosets = x.reshape(*x.shape[:-2], -1, group.rotations, x.shape[-1])
+    if mirrored:
+        cosets = jnp.flip(cosets, (-3, -2))
+    return jnp.roll(cosets, turn + mirrored, -2).reshape(x.shape)
+
+
 def act_on_features(features: Array, element: int, group: GroupLike) -> Array:
     """Moves the pixels of `[..., H, W, G, C]`, and orientation `h` to `element * h`."""
     group = get(group)
     shapes.check_features(features, group.order)
     moved = act_on_image(features.reshape(*features.shape[:-2], -1), element, group)
     moved = moved.reshape(*moved.shape[:-1], *features.shape[-2:])
-    return moved[..., group.table[group.inverses[element]], :]
+    return act_on_orientations(moved, element, group)
 
 
 def orbit(images: Array, group: GroupLike) -> list[Array]:

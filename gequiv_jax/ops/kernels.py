@@ -1,7 +1,5 @@
 """Stacks of rotated and mirrored kernels."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +7,7 @@ from jax import Array
 
 from gequiv_jax import groups, shapes
 from gequiv_jax.groups import Group, GroupLike
+from gequiv_jax.groups.actions import act_on_orientations
 from gequiv_jax.ops.basis import ring_basis
 
 
@@ -21,23 +20,21 @@ def check_square(size: tuple[int, ...], group: Group, what: str) -> None:
         )
 
 
-@functools.lru_cache(maxsize=64)
-def _sources(size: tuple[int, ...], group: Group) -> np.ndarray:
-    """`[G, kh * kw]`: the tap that each element brings to each position."""
-    taps = np.arange(size[0] * size[1]).reshape(size)
-    elements = map(group.decompose, range(group.order))
-    return np.stack(
-        [np.rot90(taps[:, ::-1] if m else taps, int(d // 90)).ravel() for m, d in elements]
-    )
-
-
-def _stack_rows(size: tuple[int, ...], group: Group, lifting: bool) -> np.ndarray:
-    """`[taps * (1 or G), G]`: the (tap, orientation) of the base kernel that each copy reads."""
-    taps = _sources(size, group).T
-    if lifting:
-        return taps
-    shifts = group.table[group.inverses].T
-    return (taps[:, None] * group.order + shifts).reshape(-1, group.order)
+def _moved(kernel: Array, element: int, group: Group) -> Array:
+    """A base kernel of either kind, moved as an image or a feature map is."""
+    flat = kernel.reshape(*kernel.shape[:-2], -1)
+    if not group.on_grid:
+        basis = ring_basis(len(kernel), group)
+        turn = jnp.asarray(basis[element] @ np.linalg.pinv(basis[0]), kernel.dtype)
+        flat = jnp.matmul(turn, flat.reshape(len(turn), -1), precision="highest").reshape(
+            flat.shape
+        )
+        flat = flat if kernel.ndim == 4 else act_on_orientations(flat, element, group)
+    else:
+        flat = (groups.act_on_image if kernel.ndim == 4 else groups.act_on_features)(
+            flat, element, group
+        )
+    return flat.reshape(kernel.shape)
 
 
 @jax.jit(static_argnames="group")
@@ -55,22 +52,9 @@ def expand_kernel(kernel: Array, group: GroupLike) -> Array:
         expected = f"a kernel [k, k, Ci, Co] or, for {group}, [k, k, G={group.order}, Ci, Co]"
         shapes.check(kernel, (None, None, group.order, None, None), expected)
     check_square(size, group, "kernel")
-    fan_in, fan_out = kernel.shape[-2:]
-    if group.order == 1:
-        stack = kernel
-    elif group.on_grid:
-        stack = kernel.reshape(-1, fan_in, fan_out)[_stack_rows(size, group, lifting)].swapaxes(
-            1, 2
-        )
-    else:
-        basis = ring_basis(size[0], group)
-        turns = jnp.asarray(basis @ np.linalg.pinv(basis[0]), jnp.result_type(kernel, float))
-        flat = kernel.reshape(len(basis[0]), -1, fan_in, fan_out)
-        stack = jnp.einsum("gpq,qhio->gphio", turns, flat, precision="highest")
-        if not lifting:
-            stack = jax.vmap(lambda copy, shift: copy[:, shift])(stack, group.table[group.inverses])
-        stack = jnp.moveaxis(stack, 0, 3)
-    return stack.reshape(*size, -1, group.order * fan_out)
+    kernel = kernel.astype(jnp.result_type(kernel, float))
+    stack = jnp.concatenate([_moved(kernel, g, group) for g in range(group.order)], axis=-1)
+    return stack.reshape(*size, -1, stack.shape[-1])
 
 
 def kernel_copies(kernel: Array, group: GroupLike = "p4", lifting: bool = False) -> Array:
@@ -91,7 +75,6 @@ def kernel_copies(kernel: Array, group: GroupLike = "p4", lifting: bool = False)
             f"Expected channel counts divisible by {order}, the order of {group}, got "
             f"{fan_in} in and {fan_out} out.{hint}"
         )
-    rows = _stack_rows(size, group, lifting)
-    stack = jnp.reshape(kernel, (len(rows), -1, order, fan_out // order))
-    copies = jnp.stack([stack[np.argsort(rows[:, g]), :, g] for g in range(order)])
-    return copies.reshape(order, *size, *(() if lifting else (order,)), *copies.shape[-2:])
+    stack = jnp.reshape(kernel, (*size, *(() if lifting else (order,)), -1, fan_out))
+    copies = zip(jnp.split(stack, order, axis=-1), group.inverses, strict=True)
+    return jnp.stack([_moved(copy, inverse, group) for copy, inverse in copies])

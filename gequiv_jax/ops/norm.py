@@ -22,12 +22,18 @@ def _wide(x: Array) -> Array:
 
 
 def _across(values: Array, wide: Array) -> Array:
-    """One value a field, repeated along a row of `wide`."""
+    """One value a field, repeated along a row of `wide`.
+
+    By indexing, here and in `_average`: XLA would fuse a tiling into the loop over `wide`, which
+    then runs one value at a time.
+    """
     return values[np.arange(wide.shape[1]) % len(values)].astype(wide.dtype)
 
 
 def _average(wide: Array, fields: int, axis_name: str | None) -> Array:
-    mean = wide.mean(0).reshape(-1, fields).mean(0)
+    rows, columns = wide.shape
+    sums = jax.ops.segment_sum(wide.sum(0), np.arange(columns) % fields, fields)
+    mean = sums / (rows * (columns // fields))
     return mean if axis_name is None else lax.pmean(mean, axis_name)
 
 

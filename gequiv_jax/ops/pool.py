@@ -36,10 +36,16 @@ def _taps(
 
 def neighbour_mean(x: Array, pads: Sequence[tuple[int, int] | None]) -> Array:
     """Pads, then averages adjacent pixels, on each axis of `[N, H, W, C]` that has `pads`."""
-    for axis, pad in enumerate(pads, 1):
-        if pad is not None:
-            x = 0.5 * (_pad(x, axis, pad[0], pad[1] - 1, 0) + _pad(x, axis, pad[0] - 1, pad[1], 0))
-    return x
+    # With whole rows as the last axis, the loops are long even if there are few channels.
+    channels, parts = x.shape[3], [x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])]
+    shifts = [(i + 1, channels**i, pad) for i, pad in enumerate(pads) if pad is not None]
+    for axis, shift, (before, after) in shifts:
+        parts = [_pad(parts[0], axis, before * shift, after * shift, 0)]
+    for axis, shift, _ in shifts:
+        ends = (shift, None), (0, -shift)
+        parts = [lax.slice_in_dim(part, *end, axis=axis) for part in parts for end in ends]
+    mean = functools.reduce(jnp.add, parts) / len(parts)
+    return mean.reshape(*mean.shape[:2], mean.shape[2] // channels, channels) if shifts else x
 
 
 def _pool(

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from gequiv_jax import models
@@ -17,8 +18,9 @@ from gequiv_jax.data.arrays import as_images
 from gequiv_jax.training.checkpoints import Checkpoints
 from gequiv_jax.training.run_folder import PathLike, RunFolder
 
-# Pixels in a batch: few enough on a CPU for the feature maps to stay in cache.
-_BATCH_PIXELS = {"cpu": 2**15}
+# On a CPU, a device takes batches of about this many pixels, so that the feature maps stay in
+# cache. But it takes at least 8 images of up to 512x512, as each batch transforms the kernels.
+_CPU_PIXELS, _MOST_PIXELS, _LEAST_IMAGES = 2**16, 2**21, 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,10 +37,23 @@ class Predictor:
         return jax.jit(self.model.apply)
 
     @functools.cached_property
+    def _on_every_device(self) -> Callable[[np.ndarray], Array]:
+        def apply(variables: dict[str, Any], images: Array) -> Any:
+            return self.model.apply(variables, self.preprocessing.normalize(images))
+
+        devices = jax.local_devices()
+        everywhere = NamedSharding(Mesh(devices, "devices"), PartitionSpec())
+        mapped = jax.pmap(apply, in_axes=(None, 0), devices=devices)
+        return functools.partial(mapped, jax.device_put(self.variables, everywhere))
+
+    @functools.cached_property
     def batch_size(self) -> int:
         """How many images go through the model at once."""
-        pixels = _BATCH_PIXELS.get(jax.default_backend(), 2**20)
-        return 2 ** max(0, int(math.log2(pixels / math.prod(self.preprocessing.shape[:2]))))
+        pixels = math.prod(self.preprocessing.shape[:2])
+        count = max(1, _MOST_PIXELS // pixels)
+        if jax.default_backend() == "cpu":
+            count = min(count, max(_LEAST_IMAGES, _CPU_PIXELS // pixels))
+        return jax.local_device_count() * 2 ** int(math.log2(count))
 
     def logits(self, x: Array) -> Array:
         """The model alone, on normalised images. It can be traced and differentiated."""
@@ -71,11 +86,12 @@ class Predictor:
         """Logits `[N, classes]` for `[N, H, W, C]` or grey `[N, H, W]` images of any size."""
         x, found = self.conform(images), []
         # Batches are padded to a power of two, so that few shapes are ever compiled.
-        size = min(self.batch_size, 2 ** math.ceil(math.log2(len(x))))
-        for start in range(0, len(x), size):
-            batch = x.take(range(start, start + size), axis=0, mode="wrap")
-            found.append(self.logits(self.preprocessing.normalize(batch)))
-        return np.concatenate(found)[: len(x)]
+        devices = jax.local_device_count()
+        size = min(self.batch_size // devices, 2 ** ((len(x) - 1) // devices).bit_length())
+        for start in range(0, len(x), devices * size):
+            rows = start + np.arange(devices * size).reshape(devices, size)
+            found.append(self._on_every_device(x.take(rows, axis=0, mode="wrap")))
+        return np.concatenate(found).reshape(-1, len(self.classes))[: len(x)]
 
 
 def load(workdir: PathLike) -> Predictor:

@@ -51,6 +51,13 @@ def test_equivariant(group, size, shape, options):
     gx.assert_equivariant(two_layers(group, size, **options), normal(2, *shape, 2), group)
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (7, 1)])
+def test_wide_layers_are_equivariant_on_the_fast_path(size, stride):
+    kernel, x = normal(size, size, 4, 32, 32), np.abs(normal(16, 14, 14, 4, 32))
+    layer = jax.jit(lambda x: ops.group_conv(x, kernel, "p4", stride))
+    gx.assert_equivariant(layer, x, "p4", inputs="features")
+
+
 def test_plain_and_off_centre_layers_fail_the_same_check():
     x, kernel = normal(2, 8, 8, 2), normal(3, 3, 2, 12)
     for layer in (

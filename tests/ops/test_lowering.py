@@ -50,13 +50,16 @@ def test_algorithms_compute_the_defining_sum(seed):
         (square(12, 12, 5, 2), 16, 64, 32),
         (square(17, 8, 3, 0, stride=2), 16, 96, 64),
         (square(33, 17, 7, 3, stride=2), 4, 3, 16),
+        (square(12, 12, 7, 3), 24, 96, 96),
+        (square(64, 64, 9, 4), 2, 2, 16),
         (square(4, 4, 3, 1), 1, 256, 256),
         (square(8, 4, 1, 0, stride=2), 3, 8, 16),
         (square(6, 12, 4, 2, spread=2), 8, 32, 32),
         ((Axis(9, 9, 3, 2, dilation=2), Axis(13, 12, 2)), 2, 5, 3),
     ],
 )
-def test_values_and_gradients_match_the_reference(axes, batch, fan_in, fan_out):
+def test_values_and_gradients_match_the_reference(axes, batch, fan_in, fan_out, monkeypatch):
+    monkeypatch.setattr(plans, "threads", lambda: 1 + batch % 3)
     x = normal(batch, axes[0].inputs, axes[1].inputs, fan_in)
     kernel = normal(axes[0].taps, axes[1].taps, fan_in, fan_out, seed=1)
     expected = with_gradients(lowering.reference, axes)(x, kernel)

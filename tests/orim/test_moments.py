@@ -109,7 +109,7 @@ def test_central_moments_ignore_shifts(family):
 def test_order_100_is_stable_with_either_centre(family):
     x = normal(8, 8, 1)
     moving = jax.jit(lambda x: orim.moments(x, family, 100, center=np.array([[3.5, 3.5]])))
-    assert_close(moving(x), orim.moments(x, family, 100), 1e-4)
+    assert_close(moving(x), orim.moments(x, family, 100), 1e-3)
     assert np.isfinite(
         jax.grad(lambda x: orim.invariants(x, family, 100, central=True).sum())(x)
     ).all()

@@ -6,26 +6,10 @@ from jax import Array, lax
 
 from gequiv_jax.ops.lowering.algorithms import Axis
 from gequiv_jax.ops.lowering.derivatives import tiled_conv
+from gequiv_jax.ops.lowering.native import reference
 from gequiv_jax.ops.lowering.plans import Axes
 
 __all__ = ["Axes", "Axis", "convolve", "reference"]
-
-
-def reference(
-    x: Array, kernel: Array, axes: Axes, groups: int = 1, precision: lax.PrecisionLike = None
-) -> Array:
-    """XLA's own convolution."""
-    return lax.conv_general_dilated(
-        x,
-        kernel,
-        window_strides=[axis.stride for axis in axes],
-        padding=[(axis.before, axis.after) for axis in axes],
-        lhs_dilation=[axis.spread for axis in axes],
-        rhs_dilation=[axis.dilation for axis in axes],
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=groups,
-        precision=precision,
-    )
 
 
 def _is_local(x: Array) -> bool:
@@ -39,7 +23,7 @@ def _can_tile(x: Array, kernel: Array, axes: Axes) -> bool:
         jax.default_backend() == "cpu"
         and x.dtype in (jnp.float32, jnp.float64)
         and not any(map(jax.export.is_symbolic_dim, x.shape))
-        and x.size > 0
+        and 0 < x.size < 2**30
         and _is_local(x)
         and _is_local(kernel)
         and all(sum(n > 1 for n in (a.stride, a.dilation, a.spread)) <= 1 for a in axes)

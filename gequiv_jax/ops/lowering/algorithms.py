@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Rounding error grows quickly with the number of interpolation points, so long kernels are cut.
+MAX_POINTS = 7
+
 
 class Axis(NamedTuple):
     """One axis of `y[o] = sum_j w[j] * z[o * stride + j * dilation - before]`, for `o < outputs`.
@@ -88,10 +91,11 @@ def algorithm(axis: Axis, run: int) -> Algorithm:
     for first in range(axis.spread):
         reach = first * axis.stride + np.arange(axis.taps) * axis.dilation - axis.before
         live = np.flatnonzero(reach % axis.spread == 0)
-        for taps in (live[start :: axis.stride] for start in range(min(axis.stride, len(live)))):
-            samples = reach[taps] // axis.spread
-            samples = np.append(samples, samples[-1] + axis.stride * np.arange(1, run))
-            phases.append((first, taps, samples))
+        for phase in (live[start :: axis.stride] for start in range(min(axis.stride, len(live)))):
+            for taps in np.array_split(phase, -(-len(phase) // (MAX_POINTS + 1 - run))):
+                samples = reach[taps] // axis.spread
+                samples = np.append(samples, samples[-1] + axis.stride * np.arange(1, run))
+                phases.append((first, taps, samples))
     offsets = np.unique(np.concatenate([samples for _, _, samples in phases]))
     encodes, kernels, decodes = [], [], []
     for first, taps, samples in phases:

@@ -14,7 +14,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from gequiv_jax.ops.lowering.plans import Axes
+from gequiv_jax.ops.lowering.native import reference
+from gequiv_jax.ops.lowering.plans import Axes, xla_is_faster
 from gequiv_jax.ops.lowering.tiled import correlate
 
 Moving = tuple[bool, bool]
@@ -23,6 +24,8 @@ Moving = tuple[bool, bool]
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def tiled_conv(x: Array, kernel: Array, axes: Axes) -> Any:
     """`[N, H, W, Ci]` with `[kh, kw, Ci, Co]`, differentiable in both modes to any order."""
+    if xla_is_faster(axes, len(x), *kernel.shape[2:]):
+        return reference(x, kernel, axes)
     return correlate(x, kernel, None, axes)[0]
 
 

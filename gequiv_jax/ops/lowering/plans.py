@@ -2,20 +2,40 @@
 
 import functools
 import math
+import os
 from typing import NamedTuple
 
+import jax
+import numpy as np
+
 from gequiv_jax.ops.lowering.algorithms import Algorithm, Axis, algorithm
+from gequiv_jax.ops.lowering.windows import Grid, Windows
 
 Axes = tuple[Axis, Axis]
 
-# Rounding error grows quickly with the number of interpolation points.
-MAX_POINTS = 7
 # The temporaries of one chunk of tiles should stay in cache.
 CHUNK_VALUES = 400_000
+# A chunk with fewer values than this does not repay a thread of its own.
+LANE_VALUES = 100_000
+# Each thread's chunk is compiled apart.
+MAX_THREADS = 8
+# Pixels with fewer channels than this are too short to copy one at a time.
+SHORT_PIXEL = 16
+LONG_ROW = 64
 # What moving a value costs, in multiply-adds of a large matrix product.
 GATHER_COST = 50
 PASS_COST = 12
 KERNEL_COST = 160
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threads() -> int:
+    """The cores for each CPU device."""
+    return min(max(1, cores() // jax.local_device_count()), MAX_THREADS)
 
 
 class Plan(NamedTuple):
@@ -38,6 +58,14 @@ class Plan(NamedTuple):
     def tile(self) -> int:
         return self.rows.tile * self.columns.tile
 
+    @property
+    def grids(self) -> tuple[Grid, Grid]:
+        """The windows of the input that the tiles read, and of the output that they fill."""
+        axes = list(zip((self.rows, self.columns), self.tiles, strict=True))
+        read = [Windows(a.offsets, a.step, count) for a, count in axes]
+        filled = [Windows(np.arange(a.tile), a.tile, count) for a, count in axes]
+        return (read[0], read[1]), (filled[0], filled[1])
+
     def cost(self, batch: int, fan_in: int, fan_out: int) -> float:
         """Estimated time, in multiply-adds."""
         products = (self.rank if self.transformed else self.patch * self.tile) * fan_in * fan_out
@@ -48,8 +76,8 @@ class Plan(NamedTuple):
         transforms_kernel = self.transformed or self.tile > 1
         return batch * math.prod(self.tiles) * each + transforms_kernel * KERNEL_COST * products
 
-    def chunks(self, batch: int, fan_in: int, fan_out: int) -> tuple[int, int]:
-        """The number of chunks, and the rows of tiles in each."""
+    def chunks(self, batch: int, fan_in: int, fan_out: int, lanes: int) -> tuple[int, int, int]:
+        """The number of rounds, the chunks side by side in each, and their rows of tiles."""
         if self.transformed:
             values = self.rank * max(fan_in, fan_out)
         else:
@@ -57,9 +85,19 @@ class Plan(NamedTuple):
         # Every chunk reads the whole kernel, so wide layers need more tiles than the cache holds.
         tiles = max(CHUNK_VALUES // values, min(fan_in, fan_out, 512))
         rows = batch * self.tiles[0]
-        least = math.ceil(rows / math.ceil(tiles / self.tiles[1]))
-        count = next((n for n in range(least, 2 * least) if rows % n == 0), least)
-        return count, math.ceil(rows / count)
+        work = rows * self.tiles[1] * values
+        lanes = max(1, min(lanes, rows, work // LANE_VALUES))
+        least = math.ceil(rows / lanes / math.ceil(tiles / self.tiles[1]))
+        count = next((n for n in range(least, 2 * least) if rows % (n * lanes) == 0), least)
+        return count, lanes, math.ceil(rows / (count * lanes))
+
+
+def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
+    """Whether XLA's own forward pass wins: on long rows of few channels, which tiles only copy."""
+    if axes[1].outputs < LONG_ROW or any(a.spread > 1 or a.dilation > 1 for a in axes):
+        return False
+    direct = batch * fan_in * fan_out * math.prod(axis.outputs * axis.taps for axis in axes)
+    return choose(axes, batch, fan_in, fan_out).cost(batch, fan_in, fan_out) > 1.5 * direct
 
 
 @functools.lru_cache(maxsize=1024)
@@ -71,8 +109,6 @@ def choose(axes: Axes, batch: int, fan_in: int, fan_out: int) -> Plan:
         tiles = math.ceil(axes[0].outputs / rows.tile), math.ceil(axes[1].outputs / columns.tile)
         return Plan(rows, columns, transformed, tiles)
 
-    taps = max(math.ceil(axis.taps / axis.stride / axis.spread) for axis in axes)
-    dilated = any(axis.dilation > 1 for axis in axes)
-    longest = 1 if dilated else max(1, min(4, MAX_POINTS + 1 - taps))
-    plans = [plan(1, False), *(plan(run, True) for run in range(1, longest + 1))]
+    runs = (1,) if any(axis.dilation > 1 for axis in axes) else (1, 2, 3, 4)
+    plans = [plan(run, transformed) for transformed in (False, True) for run in runs]
     return min(plans, key=lambda candidate: candidate.cost(batch, fan_in, fan_out))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.ops.lowering import plans
+from gequiv_jax.ops.lowering import fences, plans, windows
 from gequiv_jax.ops.lowering.plans import Axes, Plan
 
 _matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -35,42 +35,6 @@ def _prepare(plan: Plan, kernel: Array) -> Array:
     return kernel.reshape(-1, plan.tile * kernel.shape[-1])
 
 
-def _gather(
-    x: Array, plan: Plan, strips: Array, offsets: tuple[np.ndarray, ...], steps: tuple[int, ...]
-) -> Array:
-    """Windows of `x` for some rows of tiles, zero outside it: `[window, tiles, C]` or swapped."""
-    batch, height, width, channels = x.shape
-    image, strip = (
-        lax.div(strips, np.int32(plan.tiles[0])),
-        lax.rem(strips, np.int32(plan.tiles[0])),
-    )
-    rows = (strip * steps[0] + offsets[0][:, None].astype(np.int32))[:, None, :, None]
-    columns = (np.arange(plan.tiles[1]) * steps[1] + offsets[1][:, None])[:, None].astype(np.int32)
-    image = image[:, None]
-    index = (image * height + rows) * width + columns
-    inside = (image < batch) & (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    index = jnp.where(inside, index, -1).reshape(len(offsets[0]) * len(offsets[1]), -1)
-    index = (index if plan.transformed else index.T).reshape(-1, 1)
-    overhangs = batch * plan.tiles[0] % len(strips) or any(
-        offset[0] < 0 or (tiles - 1) * step + offset[-1] >= size
-        for offset, tiles, step, size in zip(offsets, plan.tiles, steps, x.shape[1:3], strict=True)
-    )
-
-    pixels = x.reshape(-1, channels)
-
-    def copy_rows() -> Array:
-        numbers = lax.GatherDimensionNumbers((1,), (0,), (0,))
-        found = lax.gather(pixels, index, numbers, (1, channels), mode="clip")
-        return jnp.where(index >= 0, found, 0) if overhangs else found
-
-    # The condition always holds. It stops XLA from fusing the gather with the reshapes around
-    # it, which turns a copy of whole rows into a scalar loop, three times slower.
-    empty = functools.partial(jnp.zeros, (len(index), channels), x.dtype)
-    found = lax.cond(lax.optimization_barrier(strips)[0] >= 0, copy_rows, empty)
-    tiles = len(strips) * plan.tiles[1]
-    return found.reshape(-1, tiles, channels) if plan.transformed else found.reshape(tiles, -1)
-
-
 @functools.partial(jax.jit, static_argnames=("axes", "output"))
 def correlate(
     x: Array, kernel: Array, cotangent: Array | None, axes: Axes, output: bool = True
@@ -82,52 +46,64 @@ def correlate(
     batch, (fan_in, fan_out) = len(x), kernel.shape[2:]
     plan = plans.choose(axes, batch, fan_in, fan_out)
     rows, columns = plan.rows, plan.columns
-    count, size = plan.chunks(batch, fan_in, fan_out)
+    rounds, lanes, size = plan.chunks(batch, fan_in, fan_out, plans.threads())
     prepared, pull_back = jax.vjp(functools.partial(_prepare, plan), kernel)
+    inputs, outputs = plan.grids
+    if not plan.transformed and fan_in < plans.SHORT_PIXEL:
+        x, inputs = windows.padded(x, inputs)
+    scratch: list[Array] = []
+
+    def kept(values: Array) -> Array:
+        scratch.append(values)
+        return values
 
     def multiply(tiles: Array) -> Array:
-        y = _matmul(tiles, prepared)
+        y = kept(_matmul(tiles, prepared))
         if plan.transformed:
-            y = _apply(rows.decode, columns.decode, y)
+            y = kept(_apply(rows.decode, columns.decode, y))
             y = y.reshape(rows.tile, columns.tile, size, -1, fan_out).transpose(2, 0, 3, 1, 4)
         else:
             y = y.reshape(size, -1, rows.tile, columns.tile, fan_out).swapaxes(1, 2)
         return y.reshape(size, rows.tile, -1, fan_out)[:, :, : axes[1].outputs]
 
     def gradient(tiles: Array, strips: Array, dy: Array) -> Array:
-        shape = rows.tile, columns.tile
-        dy = _gather(dy, plan, strips, tuple(map(np.arange, shape)), shape)
+        dy = kept(windows.gather(dy, outputs, strips, plan.transformed))
         if plan.transformed:
-            dy = _apply(rows.decode.T, columns.decode.T, dy)
-        return jnp.einsum("...ti,...to->...io", tiles, dy, precision="highest")
+            dy = kept(_apply(rows.decode.T, columns.decode.T, dy))
+        return kept(jnp.einsum("...ti,...to->...io", tiles, dy, precision="highest"))
 
-    def chunk(number: Array | int) -> tuple[Array | None, Array | None]:
-        strips = jnp.arange(size, dtype=jnp.int32) + jnp.int32(number * size)
-        tiles = _gather(x, plan, strips, (rows.offsets, columns.offsets), (rows.step, columns.step))
+    def chunk(first: Array) -> tuple[Array | None, Array | None]:
+        strips = first + jnp.arange(size, dtype=jnp.int32)
+        tiles = kept(windows.gather(x, inputs, strips, plan.transformed))
         if plan.transformed:
-            tiles = _apply(rows.encode, columns.encode, tiles)
+            tiles = kept(_apply(rows.encode, columns.encode, tiles))
         return (
             multiply(tiles) if output else None,
             None if cotangent is None else gradient(tiles, strips, cotangent),
         )
 
     def accumulate(number: Array, totals: tuple) -> tuple:
-        y, dw = chunk(number)
-        return (
-            None if y is None else lax.dynamic_update_slice_in_dim(totals[0], y, number * size, 0),
-            None if dw is None else totals[1] + dw,
-        )
+        (y, dw), starts = totals, [jnp.int32((number * lanes + i) * size) for i in range(lanes)]
+        scratch.clear()
+        found = list(map(chunk, starts))
+        # XLA runs a batch of matrix products on one thread, but independent chunks on several,
+        # as long as none reuses another's buffers.
+        zero = fences.zero_after(scratch) if lanes > 1 else 0
+        for start, (part, change) in zip(starts, found, strict=True):
+            y = None if part is None else lax.dynamic_update_slice_in_dim(y, part, start + zero, 0)
+            dw = None if change is None else dw + change + zero
+        return y, dw
 
-    if count == 1:
-        y, dw = chunk(0)
+    if rounds == lanes == 1:
+        y, dw = chunk(jnp.int32(0))
     else:
         # Buffers that depend on no input are all allocated at the start of a step, which
-        # multiplies its memory. Every value of `y` is overwritten.
-        seed = lax.stop_gradient(x[0, 0, 0, 0])
-        shape = count * size, rows.tile, axes[1].outputs, fan_out
-        y = jnp.full(shape, seed) if output else None
-        dw = None if cotangent is None else jnp.full_like(prepared, jnp.nan_to_num(seed) * 0)
-        y, dw = lax.fori_loop(0, count, accumulate, (y, dw))
+        # multiplies its memory.
+        zero = fences.zero_after([x]).astype(x.dtype)
+        shape = rounds * lanes * size, rows.tile, axes[1].outputs, fan_out
+        y = jnp.full(shape, zero) if output else None
+        dw = None if cotangent is None else jnp.full_like(prepared, zero)
+        y, dw = lax.fori_loop(0, rounds, accumulate, (y, dw))
     if y is not None:
         y = y[: batch * plan.tiles[0]].reshape(batch, -1, *y.shape[2:])[:, : axes[0].outputs]
     return y, None if dw is None else pull_back(dw)[0]

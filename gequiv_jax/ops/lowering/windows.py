@@ -1,0 +1,65 @@
+"""Copies the windows of input that rows of tiles read."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from gequiv_jax.ops.lowering import fences
+
+
+class Windows(NamedTuple):
+    """On one axis, window `t < count` holds the pixels `t * step + offsets`."""
+
+    offsets: np.ndarray
+    step: int
+    count: int
+
+    def margins(self, size: int) -> tuple[int, int]:
+        """How far the windows reach before and after an axis of this size."""
+        return -self.offsets[0], (self.count - 1) * self.step + self.offsets[-1] + 1 - size
+
+
+Grid = tuple[Windows, Windows]
+
+
+def padded(x: Array, grid: Grid) -> tuple[Array, Grid]:
+    """The same windows of an image that holds them whole, so that their rows copy in one piece."""
+    batch, height, width, channels = x.shape
+    top, bottom = grid[0].margins(height)
+    left, right = (channels * margin for margin in grid[1].margins(width))
+    pads = (0, 0, 0), (top, bottom, 0), (left, right, 0)
+    x = lax.pad(x.reshape(batch, height, -1), x.dtype.type(0), pads)
+    rows, columns = (axis._replace(offsets=axis.offsets - axis.offsets[0]) for axis in grid)
+    return x.reshape(*x.shape[:2], -1, channels), (rows, columns)
+
+
+def gather(x: Array, grid: Grid, strips: Array, pixels_first: bool) -> Array:
+    """The windows of some rows of tiles, counted through the batch, and zero outside `x`.
+
+    Returns `[window, tiles, C]` if `pixels_first`, and otherwise `[tiles, window * C]`.
+    """
+    batch, height, width, channels = x.shape
+    overhangs = max(*grid[0].margins(height), *grid[1].margins(width)) > 0
+    down, right, run = grid[0].offsets, grid[1].offsets, channels
+    if not (pixels_first or overhangs) and (np.diff(right) == 1).all():
+        right, run = right[:1], len(right) * channels
+    counters = strips, np.arange(grid[1].count), down, right
+    strip, tile, row, column = (
+        values.astype(np.int32).reshape([-1 if axis == place else 1 for axis in range(4)])
+        for values, place in zip(counters, (2, 3, 0, 1) if pixels_first else range(4), strict=True)
+    )
+    image, strip = (divide(strip, np.int32(grid[0].count)) for divide in (lax.div, lax.rem))
+    row, column = strip * grid[0].step + row, tile * grid[1].step + column
+    inside = (image < batch) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    index = jnp.where(inside, ((image * height + row) * width + column) * channels, -1)
+    index = index.reshape(-1, 1)
+
+    def copy() -> Array:
+        numbers = lax.GatherDimensionNumbers((1,), (), (0,))
+        return jnp.where(index >= 0, lax.gather(x.ravel(), index, numbers, (run,), mode="clip"), 0)
+
+    # Fused with the reshapes around it, a copy of whole rows becomes a slow scalar loop.
+    found, tiles = fences.apart(copy), len(strips) * grid[1].count
+    return found.reshape(-1, tiles, channels) if pixels_first else found.reshape(tiles, -1)
