@@ -23,7 +23,10 @@ from gequiv_jax.training import builders, defaults, hosts
 
 def _gequiv(home: Path, *arguments: str) -> dict[str, float]:
     """Runs the command with its own cache. Gives its time to the first step, total, and memory."""
-    environment = {**os.environ, "XDG_CACHE_HOME": str(home / "cache"), "TQDM_DELAY": "1e-3"}
+    environment = {
+        **os.environ,
+        "XDG_CACHE_HOME": str(home / "cache"),
+    }
     start, first = time.perf_counter(), float("nan")
     command = [sys.executable, "-m", "gequiv_jax", *arguments]
     pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -85,7 +86,8 @@ class _Log(contextlib.ExitStack):
         self.active = jax.process_index() == 0
         self.bar = self.enter_context(
             tqdm.tqdm(
-                total=total, initial=start, mininterval=1, disable=quiet or not self.active,
+                total=total, initial=start, mininterval=1 if sys.stderr.isatty() else 15,
+                disable=quiet or not self.active,
                 bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]",
             )
         )  # fmt: skip
@@ -99,6 +101,8 @@ class _Log(contextlib.ExitStack):
             refresh=False,
         )
         self.bar.update()
+        if self.bar.n == self.start + 1:
+            self.bar.refresh()
 
     def epoch(self, history: list[dict[str, float]]) -> None:
         if not self.active:

@@ -1,11 +1,13 @@
 """The training step: the task loss plus pure penalties, mapped over devices."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -67,7 +69,11 @@ def make_train_step(
     `prepare(key, images)` runs first, on the device.
     """
 
-    def objective(params: Any, state: State, images: Array, labels: Array, key: Array) -> Any:
+    penalties = penalties or {}
+
+    def objective(
+        params: Any, state: State, weights: Any, images: Array, labels: Array, key: Array
+    ) -> Any:
         variables = {"params": params, "batch_stats": state.batch_stats}
         logits, changed = model.apply(
             variables,
@@ -80,18 +86,20 @@ def make_train_step(
         targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), label_smoothing)
         total = optax.softmax_cross_entropy(logits, targets).mean()
         metrics = {"loss": total, "error": (logits.argmax(-1) != labels).mean()}
-        for name, (weight, function) in (penalties or {}).items():
-            metrics[name] = function(variables, images, changed.get("intermediates", {}))
-            total += weight * metrics[name]
+        for name, penalty in penalties.items():
+            metrics[name] = penalty.function(variables, images, changed.get("intermediates", {}))
+            total += weights[name] * metrics[name]
         return total, ({**metrics, "total_loss": total}, changed.get("batch_stats", {}))
 
-    def step(state: State, batch: Mapping[str, Any]) -> tuple[State, dict[str, Array]]:
+    def step(
+        seed: Array, weights: Any, state: State, batch: Mapping[str, Any]
+    ) -> tuple[State, dict[str, Array]]:
         image_key, dropout_key = jax.random.split(
             jax.random.fold_in(jax.random.key(seed), state.step)
         )
         images = prepare(image_key, batch["image"])
         found = jax.grad(objective, has_aux=True)(
-            state.params, state, images, batch["label"], dropout_key
+            state.params, state, weights, images, batch["label"], dropout_key
         )
         gradients, (metrics, batch_stats) = lax.pmean(found, AXIS)
         updates, opt_state = optimizer.update(gradients, state.opt_state, state.params)
@@ -99,4 +107,8 @@ def make_train_step(
         others = lax.pmax({k: v for k, v in batch.items() if k not in ("image", "label")}, AXIS)
         return State(state.step + 1, params, batch_stats, opt_state), {**metrics, **others}
 
-    return jax.pmap(step, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=0, devices=devices)
+    in_axes = None, None, None, 0
+    mapped = jax.pmap(step, AXIS, in_axes=in_axes, out_axes=None, donate_argnums=2, devices=devices)
+    # As arguments, the seed and the weights let the runs of a sweep share one compilation.
+    weights = {name: np.float32(penalty.weight) for name, penalty in penalties.items()}
+    return functools.partial(mapped, np.uint32(seed), weights)
