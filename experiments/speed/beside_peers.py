@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -150,14 +151,16 @@ def moments(repeats: int) -> None:
 
 def angle(repeats: int) -> None:
     """The error at 45 degrees of fresh C8 nets of the same shape, on the same smooth images."""
-    rows = []
-    for sigma in 1.5, 3.0:
-        canvas = ndimage.gaussian_filter(ours.images(32, 65, 65, 1), (0, sigma, sigma, 0))
+    rows, seeds = [], 4 * repeats
+    for sigma, margin in itertools.product((1.5, 3.0), (16, 0)):
+        canvas = ndimage.gaussian_filter(ours.images(8, 65, 65, 1), (0, sigma, sigma, 0))
         turned = [ndimage.rotate(canvas, a, (1, 2), False, order=5) for a in (0, 45)]
         x = np.asarray(gx.ops.disk_mask(np.stack(turned)[:, :, 16:49, 16:49] / canvas.std(), 4))
+        # A margin keeps the square's border, which no basis can turn, out of the measurement.
+        x = np.pad(x, [(0, 0), (0, 0), (margin, margin), (margin, margin), (0, 0)])
         with tempfile.NamedTemporaryFile(suffix=".npy") as file:
             np.save(file.name, x)
-            with _peer("turned", pairs=file.name, seeds=repeats) as ask:
+            with _peer("turned", pairs=file.name, seeds=seeds) as ask:
                 features = {"escnn": np.array(ask("features facts")["features"])}
         model = gx.models.create("ringnet", "c8", readout="mean", stem_size=5)
 
@@ -166,12 +169,12 @@ def angle(repeats: int) -> None:
             options = {"train": True, "mutable": "batch_stats"}
             return gx.diagnostics.trace(model, model.init(key, x[0]), x, **options)["Dropout_0"]
 
-        features["Ours"] = np.array([fresh(jax.random.key(s), x) for s in range(repeats)])
-        row: dict[str, Any] = {"Blur of the images, pixels": sigma}
+        features["Ours"] = np.array([fresh(jax.random.key(s), x) for s in range(seeds)])
+        row: dict[str, Any] = {"Blur, pixels": sigma, "Margin, pixels": margin}
         for name, y in features.items():
             change = np.linalg.norm(y[:, 1] - y[:, 0], axis=(1, 2))
             errors = change / np.linalg.norm(y[:, 0] - y[:, 0].mean(1, keepdims=True), axis=(1, 2))
             row[name] = f"{errors.mean():.3f} ± {errors.std(ddof=1):.3f}"
         rows.append(row)
     caption = "The change of the pooled features, over their spread among images"
-    report.table("angle", rows, f"{caption}; {repeats} seeds.")
+    report.table("angle", rows, f"{caption}; {seeds} seeds.")

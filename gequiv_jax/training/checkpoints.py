@@ -20,14 +20,12 @@ class Checkpoints:
     def _manager(self) -> Any:
         import orbax.checkpoint as ocp  # slow to load, and not needed before the first save
 
-        if self.read_only:
-            options = ocp.CheckpointManagerOptions(
-                read_only=True, create=False, save_interval_steps=0
-            )
-        else:
-            options = ocp.CheckpointManagerOptions(
-                max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
-            )
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2,
+            enable_async_checkpointing=False,
+            create=not self.read_only,
+            cleanup_tmp_directories=not self.read_only,
+        )
         return ocp.CheckpointManager(self.path, options=options)
 
     def save(self, state: State, progress: dict[str, Any]) -> None:

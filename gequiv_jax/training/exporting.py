@@ -63,7 +63,14 @@ def export(predictor: Predictor) -> jax.export.Exported:
     """The `frozen` model for a batch of any size, on every platform."""
     shape = *jax.export.symbolic_shape("batch"), *predictor.preprocessing.shape
     images = jax.ShapeDtypeStruct(shape, predictor.preprocessing.dtype)
-    return jax.export.export(jax.jit(frozen(predictor)), platforms=PLATFORMS)(images)
+    # An export is made to be shared, and source locations would carry the user's paths.
+    setting = "jax_traceback_in_locations_limit"
+    limit = jax.config.values[setting]
+    jax.config.update(setting, 0)
+    try:
+        return jax.export.export(jax.jit(frozen(predictor)), platforms=PLATFORMS)(images)
+    finally:
+        jax.config.update(setting, limit)
 
 
 def export_run(workdir: PathLike, output: PathLike | None = None) -> epath.Path:

@@ -7,8 +7,32 @@ from gequiv_jax.training.config import Config
 
 _ROTATED_MNIST = {"dataset": "rotated_mnist", "validation_fraction": 0.0}
 
+_RINGNET = {
+    **_ROTATED_MNIST,
+    "model": "ringnet",
+    "group": "c8",
+    "order": 3,
+    "batch_size": 64,
+    "learning_rate": 2e-2,
+    "label_smoothing": 0.05,
+}
+
 RECIPES: dict[str, dict[str, Any]] = {
     "digits": {},
+    "rotmnist_small": {
+        **_RINGNET,
+        "model_options": json.dumps({"stages": [[6], [8, 8], [8, 8]], "hidden": 32}),
+        "augment": "rotate,affine",
+        "epochs": 60,
+    },
+    "rotmnist_best": {
+        **_RINGNET,
+        "model_options": json.dumps(
+            {"stages": [[10], [16, 16], [24, 24]], "hidden": 128, "head_dropout": 0.2}
+        ),
+        "augment": "rotate,affine,elastic",
+        "epochs": 50,
+    },
     "singh_mnist": {
         **_ROTATED_MNIST,
         "model": "gcnn",

@@ -3,10 +3,10 @@ import functools
 import flax.linen as nn
 import numpy as np
 import pytest
-from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import diagnostics
+from gequiv_jax.data import digits
 from tests.support import applied, assert_close, normal, random_variables
 
 X = normal(3, 12, 12, 2)
@@ -65,7 +65,7 @@ def test_audit_follows_a_restriction():
 
 
 def test_drift_vanishes_at_quarter_turns_and_is_smaller_for_a_finer_group():
-    x = ndimage.gaussian_filter(normal(4, 33, 33, 1), (0, 2, 2, 0)) * 7
+    x = np.pad(digits.upright_digits()[0][::1000] / 255, [(0, 0), (6, 6), (6, 6), (0, 0)])
     drifts = {}
     for group in "p4", "c8":
         layers = gx.nn.LiftingConv(4, 5, group), nn.relu, gx.nn.GroupConv(4, 5, group), nn.relu

@@ -28,6 +28,7 @@ def test_an_export_runs_at_any_batch_size_without_the_package(run, shapes_folder
     np.save(tmp_path / "x.npy", images)
     assert "cpu cuda rocm tpu" in finish(start("-c", WITHOUT_US, path, tmp_path / "x.npy"))
     assert_close(np.load(tmp_path / "x.npy"), gx.load(run)(images))
+    assert b".py" not in path.read_bytes()
     described = json.loads((tmp_path / "model.json").read_text())
     assert (described["format_version"], described["classes"]) == (1, gx.load(run).classes)
 

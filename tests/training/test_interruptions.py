@@ -66,22 +66,24 @@ def _host_is_loopback():
 
 @pytest.mark.skipif(not _host_is_loopback(), reason="Gloo would bind the host's own address")
 def test_two_processes_match_one_and_resume_after_a_kill(run, shapes_folder, tmp_path):
-    def launch(kill_at):
+    def launch(number, nth):
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             cluster = {"coordinator": f"127.0.0.1:{free.getsockname()[1]}", "num_processes": 2}
         flags = [tiny_flags(shapes_folder, tmp_path, process_id=i, **cluster) for i in range(2)]
-        return [signalled(signal.SIGKILL, "step", i * kill_at, flags[i], 2) for i in range(2)]
+        return [signalled(number, "step", i * nth, flags[i], 2) for i in range(2)]
 
-    first, second = launch(kill_at=15)
+    first, second = launch(signal.SIGKILL, 15)
     try:
         finish(second, -signal.SIGKILL)
     finally:
         first.kill()
         first.communicate()
     assert len(history(tmp_path)) == 2
-    outputs = [finish(process) for process in launch(kill_at=0)]
-    assert "12/72" in outputs[0] and "images/s" not in outputs[1]
+    for process in launch(signal.SIGTERM, 1):
+        assert "saved at step 16." in finish(process, 128 + signal.SIGTERM)
+    outputs = [finish(process) for process in launch(0, 0)]
+    assert "16/72" in outputs[0] and "images/s" not in outputs[1]
     assert_close(gx.load(tmp_path).variables, gx.load(run).variables, 1e-2)
     # Adam amplifies the different rounding as the epochs go by.
     assert_close(history(tmp_path)[:3], history(run)[:3], 1e-4)

@@ -42,7 +42,9 @@ def test_a_moved_run_loads_without_unpickling(run, tmp_path, monkeypatch):
     moved = shutil.copytree(run, tmp_path / "déplacé ici")
     for name in "load", "loads":
         monkeypatch.setattr(pickle, name, pytest.fail)
+    before = snapshot(moved)
     assert_close(gx.load(moved).variables, expected, 0)
+    assert snapshot(moved) == before
 
 
 def test_other_settings_other_data_and_a_running_run_are_refused(run, shapes_folder, tmp_path):

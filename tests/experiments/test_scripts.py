@@ -1,0 +1,77 @@
+import importlib
+import json
+
+import numpy as np
+import pytest
+from absl import flags
+from absl.testing import flagsaver
+
+import gequiv_jax as gx
+from experiments import grid
+from experiments.speed import timing
+from experiments.whitening import whitened
+from gequiv_jax.training import builders
+from tests.support import assert_close, shape_image
+
+TABLES = "singh_table2 singh_table3 castro_figure4 castro_table1 castro_figures5_6 rotmnist eurosat"
+SCRIPTS = {name: importlib.import_module(f"experiments.{name}") for name in TABLES.split()}
+
+
+@pytest.fixture(autouse=True)
+def workdir(tmp_path):
+    flags.FLAGS.mark_as_parsed()
+    with flagsaver.flagsaver(workdir=str(tmp_path)):
+        yield
+
+
+@pytest.mark.parametrize("protocol", ["reduced", "full"])
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_path, monkeypatch):
+    def train(settings, seed, **_):
+        builders.model_spec(gx.training.Config(**settings), 10)
+        figures = "error top5_error equivariance_measure equivariance_measure_noise seconds"
+        return dict.fromkeys(figures.split(), (0.4, 0.6)[seed]), None, None
+
+    monkeypatch.setattr(grid, "train", train)
+    with flagsaver.flagsaver(protocol=protocol, seeds=2):
+        SCRIPTS[name].main()
+    (table,) = tmp_path.glob("*.md")
+    rows = [line for line in table.read_text().splitlines()[2:] if line.startswith("|")]
+    assert rows and all("± 14.1" in row or "0.500 ± 0.141" in row for row in rows)
+
+
+def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(30, dtype=np.uint8) % 3
+    images = np.stack([shape_image(label, random, 96) for label in labels])
+    images.transpose(0, 3, 1, 2).tofile(tmp_path / "X.bin")
+    labels.tofile(tmp_path / "y.bin")
+    small = json.dumps({"epochs": 1, "width": 1 / 16, "batch_size": 7})
+    options = {"datasets": ["sins10"], "data": [f"sins10={tmp_path}"], "only": ["4 blocks, hard"]}
+    with flagsaver.flagsaver(seeds=1, set=small, **options):
+        SCRIPTS["castro_table1"].main()
+        (summary,) = tmp_path.glob("runs/*/summary.json")
+        written = summary.stat().st_mtime_ns
+        SCRIPTS["castro_table1"].main()
+    assert summary.stat().st_mtime_ns == written
+    accuracy = 100 - 100 * json.loads(summary.read_text())["test_error"]
+    row = (tmp_path / "castro_table1_reduced.md").read_text().splitlines()[2]
+    assert row == f"| sins10, 4 blocks, hard | {accuracy:.2f} | 100.00 | 1.000 | 93.86 |"
+
+
+def test_whitening_decorrelates_and_commutes_with_turns(tmp_path):
+    x = np.random.default_rng(0).standard_normal((2000, 4, 4, 2)).cumsum(1).cumsum(2)
+    test = np.stack([x[0], np.rot90(x[0]), x[0, ::-1]])
+    np.savez(
+        tmp_path / "a.npz", x_train=x, y_train=np.arange(2000) % 2, x_test=test, y_test=[0] * 3
+    )
+    dataset = whitened(gx.data.load(tmp_path / "a.npz"))
+    upright, turned, mirrored = dataset.test.take()[0]
+    assert_close((turned, mirrored), (np.rot90(upright), upright[::-1]))
+    white = dataset.train.take()[0]
+    before, after = (np.corrcoef(v[:, 1:].ravel(), v[:, :-1].ravel())[0, 1] for v in (x, white))
+    assert abs(after) < 0.3 < 0.7 < before
+
+
+def test_timers_alternate_and_the_first_round_is_dropped():
+    samples = iter([100, 100, 1, 10, 2, 20, 9, 90])
+    assert timing.interleave(dict.fromkeys("ab", samples.__next__), 3) == {"a": 2, "b": 20}
