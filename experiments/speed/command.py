@@ -29,16 +29,16 @@ def _gequiv(home: Path, *arguments: str) -> dict[str, float]:
     }
     start, first = time.perf_counter(), float("nan")
     command = [sys.executable, "-m", "gequiv_jax", *arguments]
-    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, cwd=home, **pipes) as running:
-        lines = []
-        for line in running.stderr:
-            lines.append(line)
-            if np.isnan(first) and "images/s" in line:
+        errors = b""
+        while chunk := running.stderr.read1():
+            errors += chunk
+            if np.isnan(first) and b"images/s" in errors:
                 first = time.perf_counter() - start
         _, status, usage = os.wait4(running.pid, 0)
     if status:
-        raise RuntimeError("".join(lines[-20:]))
+        raise RuntimeError(errors.decode())
     return {
         "first": first,
         "total": time.perf_counter() - start,

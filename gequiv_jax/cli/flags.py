@@ -47,7 +47,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     ),
     "evaluate": (
         "Report errors, the confusion matrix, and accuracy against angle",
-        [("dataset", str, "data whose test split to use, if not the run's own")],
+        [("dataset", str, "other data to score: their test split, or all if they have none")],
     ),
     "predict": (
         "Label image files, into a CSV",

@@ -1,5 +1,6 @@
 """Settings of the whole process, which the command may change and the library may not."""
 
+import gc
 import os
 import platform
 import sys
@@ -27,6 +28,8 @@ def tune(cpu_devices: bool) -> None:
 
     Call it before JAX first computes. The user's own JAX settings win.
     """
+    # Imports and tracing make many objects that live on, which the collector would keep rescanning.
+    gc.set_threshold(50_000)
     import jax
 
     from gequiv_jax.ops.lowering.plans import cores

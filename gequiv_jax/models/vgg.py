@@ -23,11 +23,11 @@ class Strategy(NamedTuple):
 STRATEGIES = {
     "baseline": Strategy(),
     "hard": Strategy(),
-    "decay": Strategy("free", 1e-2),
-    "align": Strategy("free", 1e-1),
-    "comp": Strategy("residue", 1e-2),
-    "fixed": Strategy("start_hard", 1e-1),
-    "learn": Strategy("start_hard", 1e-1),
+    "decay": Strategy("free", 0.1),
+    "align": Strategy("free", 1.0),
+    "comp": Strategy("residue", 1.0),
+    "fixed": Strategy("start_hard", 0.01),
+    "learn": Strategy("start_hard", 0.001),
 }
 
 

@@ -18,22 +18,28 @@ TURNED_IMAGES = 1000
 
 
 def _test_split(folder: RunFolder, predictor: Predictor, dataset: str | None) -> Split:
-    """The run's own test split, or that of other data, with the run's class numbers."""
+    """The run's own test split, or that of other data, with the run's class numbers.
+
+    Other data that come without splits are all test data.
+    """
     description = folder.description()
-    config = Config(**description["config"])
-    found = open_dataset(
-        config if dataset is None else dataclasses.replace(config, dataset=dataset)
-    )
-    if dataset is None and found.fingerprint != description["data_fingerprint"]:
-        raise ValueError(
-            f"{config.dataset} has changed since training, so its test split may hold training "
-            "images. Name the data to evaluate on with --dataset."
-        )
+    config = Config(**description["config"] | {"train_size": None})
+    found = open_dataset(dataclasses.replace(config, dataset=dataset or config.dataset))
+    test = found.test
+    if found.fingerprint != description["data_fingerprint"]:
+        if not dataset:
+            raise ValueError(
+                f"{config.dataset} has changed since training, so its test split may hold "
+                "training images. Name the data to evaluate on with --dataset."
+            )
+        drawn = [s for s in (found.train, found.validation, test) if s.source is test.source]
+        rows, labels = np.concatenate([(s.rows, s.labels) for s in drawn], axis=1)
+        test = Split(test.source, rows, labels)
     numbers = {str(name): i for i, name in enumerate(predictor.classes)}
     if unknown := [name for name in found.classes if str(name) not in numbers]:
         raise ValueError(f"The data has classes that the run was not trained on: {unknown[:10]}.")
-    labels = np.array([numbers[str(name)] for name in found.classes])[found.test.labels]
-    return dataclasses.replace(found.test, labels=labels)
+    labels = np.array([numbers[str(name)] for name in found.classes])[test.labels]
+    return dataclasses.replace(test, labels=labels)
 
 
 def _accuracy_by_angle(predictor: Predictor, split: Split, angles: list[int]) -> list[float]:

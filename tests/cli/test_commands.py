@@ -10,7 +10,7 @@ from scipy import special
 import gequiv_jax as gx
 from gequiv_jax import data
 from gequiv_jax.cli.main import main
-from tests.support import finish, shape_image, start, tiny_flags
+from tests.support import finish, shape_image, start, tiny_flags, write_folder
 
 
 def read_csv(path):
@@ -102,6 +102,20 @@ def test_evaluate_audit_and_export(run, shapes_folder, tmp_path, capsys):
     assert max(drift[::18]) < 1e-4 < drift[9]
     for name in "confusion.png", "accuracy_by_angle.png", "drift.png", "model.jaxexport":
         assert (workdir / name).stat().st_size > 1000
+
+
+def test_evaluate_scores_all_of_new_data_and_the_test_split_of_moved_data(
+    run, shapes_folder, tmp_path
+):
+    workdir = shutil.copytree(run, tmp_path / "run")
+    new, moved = (
+        write_folder(tmp_path / "new", 5, 1),
+        shutil.copytree(shapes_folder, tmp_path / "moved"),
+    )
+    for folder, count in (new, 5), (moved, 4):
+        assert main(["evaluate", f"--workdir={workdir}", f"--dataset={folder}"]) == 0
+        matrix = json.loads((workdir / "evaluation.json").read_text())["confusion_matrix"]
+        assert np.sum(matrix, 1).tolist() == [count] * 3 and np.trace(matrix) > 2 * count
 
 
 @pytest.mark.parametrize(
