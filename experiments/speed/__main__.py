@@ -15,7 +15,7 @@ SUITES = {
     )
 }  # fmt: skip
 _SUITES = flags.DEFINE_list("suites", list(SUITES), "which to run")
-_REPEATS = flags.DEFINE_integer("repeats", 5, "samples of each timing", lower_bound=2)
+_REPEATS = flags.DEFINE_integer("repeats", 3, "samples of each timing", lower_bound=2)
 flags.register_validator("suites", set(SUITES).issuperset, f"choose among {', '.join(SUITES)}")
 
 

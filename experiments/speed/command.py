@@ -135,6 +135,6 @@ def _interfaces(workdir: Path, repeats: int) -> None:
             "`gx.load`": lambda x=x: predictor(x),
             "Export": ours.waiting(jax.jit(exported.call), x),
         }
-        times = timing.compare(calls, (repeats + 1) // 2)
+        times = timing.compare(calls, repeats)
         rows.append({"Batch": batch} | {name: f"{batch / t:.0f}" for name, t in times.items()})
     report.table("interfaces", rows, "Images a second of that model.")

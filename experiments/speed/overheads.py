@@ -127,7 +127,7 @@ def shapes(repeats: int) -> None:
             calls[f"{name}{backward}"] = ours.waiting(
                 jax.jit(gradient if backward else conv), x, kernel
             )
-        times = timing.compare(calls, (repeats + 1) // 2)
+        times = timing.compare(calls, repeats)
         row = {"Input": f"{batch}x{side}x{side}x{fan_in}"}
         row["Layer"] = f"{size}x{size} to {fan_out}" + f", stride {stride}" * (stride > 1)
         for label, backward in ("Forward", False), ("With gradients", True):

@@ -153,7 +153,7 @@ def _fastest(functions: list[Callable[[torch.Tensor], Any]], x: torch.Tensor) ->
     layouts = torch.contiguous_format, torch.channels_last
     images = [torch.empty_like(x, memory_format=layout).copy_(x) for layout in layouts]
     calls = [functools.partial(function, x) for function in functions for x in images]
-    return min(calls, key=lambda call: min(seconds(call), seconds(call)))
+    return min(calls, key=seconds)
 
 
 def model(name: str, group: str, shape: list[int], dtype: str, **_: Any) -> dict[str, Task]:

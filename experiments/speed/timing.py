@@ -28,7 +28,11 @@ class Task(NamedTuple):
 
 
 def seconds(function: Callable[[], Any]) -> float:
-    """The median time of the calls that fit a short sample, or the time of one long call."""
+    """The median time of the calls that fit a short sample, or the time of one long call.
+
+    An untimed call comes first, as the first after a pause finds cold caches and unmapped memory.
+    """
+    function()
     times: list[float] = []
     while sum(times) < SAMPLE_SECONDS:
         start = time.perf_counter()
@@ -38,13 +42,13 @@ def seconds(function: Callable[[], Any]) -> float:
 
 
 def interleave(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
-    """The median of each timer's samples, taken in turn after one round to warm up."""
+    """The median of each timer's samples, taken in turn."""
     samples: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(repeats + 1):
+    for _ in range(repeats):
         for name, timer in timers.items():
             time.sleep(0.02)  # lets the previous timer's threads stop spinning
             samples[name].append(timer())
-    return {name: statistics.median(found[1:]) for name, found in samples.items()}
+    return {name: statistics.median(found) for name, found in samples.items()}
 
 
 def compare(functions: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:

@@ -72,6 +72,6 @@ def test_whitening_decorrelates_and_commutes_with_turns(tmp_path):
     assert abs(after) < 0.3 < 0.7 < before
 
 
-def test_timers_alternate_and_the_first_round_is_dropped():
-    samples = iter([100, 100, 1, 10, 2, 20, 9, 90])
+def test_timers_alternate_and_give_medians():
+    samples = iter([1, 10, 2, 20, 9, 90])
     assert timing.interleave(dict.fromkeys("ab", samples.__next__), 3) == {"a": 2, "b": 20}

@@ -47,7 +47,9 @@ def correlate(
     plan = plans.choose(axes, batch, fan_in, fan_out)
     rows, columns = plan.rows, plan.columns
     rounds, lanes, size = plan.chunks(batch, fan_in, fan_out, plans.threads())
-    prepared, pull_back = jax.vjp(functools.partial(_prepare, plan), kernel)
+    # XLA would make whatever does not depend on `x` at the start of a step, for all layers at once.
+    ready = fences.zero_after([x]).astype(x.dtype)
+    prepared, pull_back = jax.vjp(functools.partial(_prepare, plan), kernel + ready)
     inputs, outputs = plan.grids
     if not plan.transformed and fan_in < plans.SHORT_PIXEL:
         x, inputs = windows.padded(x, inputs)
@@ -97,12 +99,9 @@ def correlate(
     if rounds == lanes == 1:
         y, dw = chunk(jnp.int32(0))
     else:
-        # Buffers that depend on no input are all allocated at the start of a step, which
-        # multiplies its memory.
-        zero = fences.zero_after([x]).astype(x.dtype)
         shape = rounds * lanes * size, rows.tile, axes[1].outputs, fan_out
-        y = jnp.full(shape, zero) if output else None
-        dw = None if cotangent is None else jnp.full_like(prepared, zero)
+        y = jnp.full(shape, ready) if output else None
+        dw = None if cotangent is None else jnp.full_like(prepared, ready)
         y, dw = lax.fori_loop(0, rounds, accumulate, (y, dw))
     if y is not None:
         y = y[: batch * plan.tiles[0]].reshape(batch, -1, *y.shape[2:])[:, : axes[0].outputs]
