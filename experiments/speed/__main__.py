@@ -2,7 +2,7 @@
 
 import os
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from experiments.speed import beside_peers, command, overheads
 
@@ -20,6 +20,7 @@ flags.register_validator("suites", set(SUITES).issuperset, f"choose among {', '.
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.ERROR)
     # Several processes share any GPU.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     for name in _SUITES.value:

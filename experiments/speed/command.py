@@ -1,7 +1,9 @@
 """The command, timed from outside: start-up, steady state, data, prediction and export."""
 
+import contextlib
 import json
 import os
+import select
 import statistics
 import subprocess
 import sys
@@ -31,18 +33,20 @@ def _gequiv(home: Path, *arguments: str) -> dict[str, float]:
     command = [sys.executable, "-m", "gequiv_jax", *arguments]
     pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, cwd=home, **pipes) as running:
-        errors = b""
-        while chunk := running.stderr.read1():
-            errors += chunk
+        errors, peak = b"", 0
+        while running.poll() is None:
+            with contextlib.suppress(IndexError):  # it may just have exited
+                peak = timing.resident("VmHWM", running.pid)
+            if select.select([running.stderr], [], [], 0.1)[0]:
+                errors += running.stderr.read1()
             if np.isnan(first) and b"images/s" in errors:
                 first = time.perf_counter() - start
-        _, status, usage = os.wait4(running.pid, 0)
-    if status:
+    if running.returncode:
         raise RuntimeError(errors.decode())
     return {
         "first": first,
         "total": time.perf_counter() - start,
-        "megabytes": usage.ru_maxrss >> 10,
+        "megabytes": peak >> 20,
     }
 
 

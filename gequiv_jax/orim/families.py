@@ -9,19 +9,14 @@ from scipy import special
 
 
 class Family(NamedTuple):
-    """`R[p, q](r) = r ** (lead * q) * P[n; 0, beta(q)](2 * r ** power - 1)`."""
+    """`R[p, q](r) = r ** (lead * q) * P[n; 0, beta](2 * r ** power - 1)`, of degree p in `r`.
+
+    `beta` makes the functions orthogonal under the weight `r dr`.
+    """
 
     lead: int
     power: int
     usual_order: int
-
-    def degree(self, p: int, q: int) -> int:
-        """The degree `n` of the Jacobi polynomial."""
-        return (p - self.lead * q) // self.power
-
-    def beta(self, q: ArrayLike) -> np.ndarray:
-        """The parameter that makes the functions orthogonal under the weight `r dr`."""
-        return 2 * (self.lead * np.asarray(q) + 1) / self.power - 1
 
 
 FAMILIES = {
@@ -47,5 +42,6 @@ def radial(family: str, p: int, q: int, r: ArrayLike) -> np.ndarray:
     kind, r = FAMILIES[family], np.asarray(r, np.float64)
     if not 0 <= q <= p or (p - q) % kind.power:
         raise ValueError(f"Expected a pair from indices({family!r}, order), got ({p}, {q}).")
-    polynomial = special.eval_jacobi(kind.degree(p, q), 0, kind.beta(q), 2 * r**kind.power - 1)
+    degree, beta = (p - kind.lead * q) // kind.power, 2 * (kind.lead * q + 1) / kind.power - 1
+    polynomial = special.eval_jacobi(degree, 0, beta, 2 * r**kind.power - 1)
     return r ** (kind.lead * q) * polynomial

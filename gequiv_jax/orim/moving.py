@@ -1,11 +1,14 @@
 """Moments about a centre that depends on the input, so that no basis can be stored."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.polynomial import chebyshev
 
 from gequiv_jax.orim.basis import CORE, RIM, weights
-from gequiv_jax.orim.families import FAMILIES, indices
+from gequiv_jax.orim.families import FAMILIES, indices, radial
 
 
 def safe_sqrt(squares: Array) -> Array:
@@ -16,50 +19,47 @@ def safe_sqrt(squares: Array) -> Array:
     )
 
 
-def _recurrence(degrees: int, beta: np.ndarray) -> np.ndarray:
-    """`[degrees, 3, Q]`: `P[n + 1] = (a * t + b) * P[n] - c * P[n - 1]`, with alpha 0."""
-    n = np.arange(degrees)[:, None]
-    total = 2 * n + beta
-    lead = (total + 1) / (2 * (n + 1) * (n + beta + 1))
-    divisor = np.maximum(total, 1)
-    back = 2 * n * (n + beta) * (total + 2) / ((total + 1) * divisor)
-    return np.stack([lead * (total + 2), -lead * beta**2 / divisor, lead * back], axis=1)
+@functools.lru_cache(maxsize=8)
+def _coefficients(family: str, order: int) -> np.ndarray:
+    """`[order + 1, K]`: each radial function in Chebyshev polynomials of `2 r - 1`.
+
+    Unlike powers of `r`, these do not cancel at high orders.
+    """
+    nodes = chebyshev.chebpts1(order + 1)
+    values = [radial(family, p, q, (nodes + 1) / 2) for p, q in indices(family, order)]
+    return chebyshev.chebfit(nodes, np.transpose(values), order)
 
 
 def moving_moments(
     x: Array, family: str, order: int, center: Array, radius: float
 ) -> tuple[Array, Array]:
-    """The real and imaginary moments `[..., C, K]` about `center`, which is `[..., C, 2]`."""
-    kind, (height, width) = FAMILIES[family], x.shape[-3:-1]
-    batch = *x.shape[:-3], x.shape[-1]
-    values = jnp.moveaxis(x, (-3, -2), (0, 1)).reshape(height * width, -1)
-    center = jnp.broadcast_to(center, (*batch, 2)).reshape(-1, 2)
-    grid = np.mgrid[:height, :width].reshape(2, -1, 1).astype(x.dtype)
-    down, right = (grid[0] - center[:, 0]) / radius, (grid[1] - center[:, 1]) / radius
-    inside = down**2 + right**2 <= RIM**2
-    values, down, right = (jnp.where(inside, v, 0) for v in (values, down, right))
-    squared = down**2 + right**2
-    r = safe_sqrt(squared)
-    argument = 2 * (squared if kind.power == 2 else r) - 1
-    if not kind.lead:
-        down, right = (v / jnp.maximum(r, CORE / radius) for v in (down, right))
+    """The real and imaginary moments `[..., C, K]` about `center`, which is `[..., C, 2]`.
 
-    # Powers of (x - iy) carry both r ** q and the angle, and are smooth at the origin. The
-    # recurrence starts from them, as the polynomials alone would overflow at high orders.
-    def turn(wave: Array, _: None) -> tuple[Array, Array]:
-        real, imaginary = wave
-        return jnp.stack([real * right + imaginary * down, imaginary * right - real * down]), wave
+    One product sums every polynomial times every wave, and the moments are mixed from those sums.
+    """
+    (height, width), batch = x.shape[-3:-1], (*x.shape[:-3], x.shape[-1])
+    values = jnp.moveaxis(x, -1, -3).reshape(-1, height * width)
+    center = jnp.broadcast_to(center, (*batch, 2)).reshape(-1, 2, 1)
+    grid = np.mgrid[:height, :width].reshape(2, -1).astype(x.dtype)
+    down, right = grid[0] - center[:, 0], grid[1] - center[:, 1]
+    distance = safe_sqrt(down**2 + right**2)
+    inside = distance <= radius * RIM
+    argument = jnp.where(inside, 2 * distance / radius - 1, 0)
+    core = 1e-5 if FAMILIES[family].lead else CORE
+    sin, cos = (offset / jnp.maximum(distance, core) for offset in (down, right))
 
-    def climb(pair: tuple[Array, Array], factors: Array) -> tuple[tuple[Array, Array], Array]:
-        (previous, current), (a, b, c) = pair, factors[..., None, None, None]
-        return (current, (a * argument + b) * current - c * previous), current.sum(2)
+    def climb(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        previous, current, real, imaginary = state
+        turned = real * cos + imaginary * sin, imaginary * cos - real * sin
+        return (current, 2 * argument * current - previous, *turned), (current, real, imaginary)
 
-    _, waves = lax.scan(turn, jnp.stack([values, 0 * values]), length=order + 1)
-    factors = _recurrence(kind.degree(order, 0) + 1, kind.beta(np.arange(order + 1)))
-    _, sums = lax.scan(climb, (0 * waves, waves), jnp.asarray(factors, x.dtype))
-    degrees, repetitions = np.array([(kind.degree(p, q), q) for p, q in indices(family, order)]).T
-    found = jnp.moveaxis(sums[degrees, repetitions], 0, -1) * weights(family, order, radius).astype(
-        x.dtype
-    )
-    real, imaginary = found.reshape(2, *batch, len(degrees))
-    return real, imaginary
+    first = argument, jnp.ones_like(argument), jnp.where(inside, values, 0), jnp.zeros_like(values)
+    polynomials, *waves = lax.scan(climb, first, length=order + 1, unroll=order < 12)[1]
+    repetitions = np.array([q for _, q in indices(family, order)])
+    mixing = (_coefficients(family, order) * weights(family, order, radius)).astype(x.dtype)
+
+    def mixed(wave: Array) -> Array:
+        sums = jnp.einsum("nbp,qbp->bnq", polynomials, wave, precision="highest")
+        return (sums[..., repetitions] * mixing).sum(1).reshape(*batch, len(repetitions))
+
+    return mixed(waves[0]), mixed(waves[1])
