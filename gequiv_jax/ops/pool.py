@@ -43,7 +43,7 @@ def neighbour_mean(x: Array, pads: Sequence[tuple[int, int] | None]) -> Array:
         parts = [_pad(parts[0], axis, before * shift, after * shift, 0)]
     for axis, shift, _ in shifts:
         ends = (shift, None), (0, -shift)
-        parts = [lax.slice_in_dim(part, *end, axis=axis) for part in parts for end in ends]
+        parts = [lax.slice_in_dim(part, a, b, 1, axis) for part in parts for a, b in ends]
     mean = functools.reduce(jnp.add, parts) / len(parts)
     return mean.reshape(*mean.shape[:2], mean.shape[2] // channels, channels) if shifts else x
 

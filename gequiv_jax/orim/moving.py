@@ -48,7 +48,7 @@ def moving_moments(
     core = 1e-5 if FAMILIES[family].lead else CORE
     sin, cos = (offset / jnp.maximum(distance, core) for offset in (down, right))
 
-    def climb(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def climb(state: tuple, _: None) -> tuple[tuple, tuple]:
         previous, current, real, imaginary = state
         turned = real * cos + imaginary * sin, imaginary * cos - real * sin
         return (current, 2 * argument * current - previous, *turned), (current, real, imaginary)

@@ -1,6 +1,6 @@
 """Copies the windows of input that rows of tiles read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,15 +10,15 @@ from gequiv_jax.ops.lowering import fences
 
 
 class Windows(NamedTuple):
-    """On one axis, window `t < count` holds the pixels `t * step + offsets`."""
+    """On one axis, window `t < number` holds the pixels `t * step + offsets`."""
 
     offsets: np.ndarray
     step: int
-    count: int
+    number: int
 
     def margins(self, size: int) -> tuple[int, int]:
         """How far the windows reach before and after an axis of this size."""
-        return -self.offsets[0], (self.count - 1) * self.step + self.offsets[-1] + 1 - size
+        return -self.offsets[0], (self.number - 1) * self.step + self.offsets[-1] + 1 - size
 
 
 Grid = tuple[Windows, Windows]
@@ -45,12 +45,12 @@ def gather(x: Array, grid: Grid, strips: Array, pixels_first: bool) -> Array:
     down, right, run = grid[0].offsets, grid[1].offsets, channels
     if not (pixels_first or overhangs) and (np.diff(right) == 1).all():
         right, run = right[:1], len(right) * channels
-    counters = strips, np.arange(grid[1].count), down, right
+    counters: tuple[Any, ...] = strips, np.arange(grid[1].number), down, right
     strip, tile, row, column = (
         values.astype(np.int32).reshape([-1 if axis == place else 1 for axis in range(4)])
         for values, place in zip(counters, (2, 3, 0, 1) if pixels_first else range(4), strict=True)
     )
-    image, strip = (divide(strip, np.int32(grid[0].count)) for divide in (lax.div, lax.rem))
+    image, strip = (divide(strip, np.int32(grid[0].number)) for divide in (lax.div, lax.rem))
     row, column = strip * grid[0].step + row, tile * grid[1].step + column
     inside = (image < batch) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
     index = jnp.where(inside, ((image * height + row) * width + column) * channels, -1)
@@ -61,5 +61,5 @@ def gather(x: Array, grid: Grid, strips: Array, pixels_first: bool) -> Array:
         return jnp.where(index >= 0, lax.gather(x.ravel(), index, numbers, (run,), mode="clip"), 0)
 
     # Fused with the reshapes around it, a copy of whole rows becomes a slow scalar loop.
-    found, tiles = fences.apart(copy), len(strips) * grid[1].count
+    found, tiles = fences.apart(copy), len(strips) * grid[1].number
     return found.reshape(-1, tiles, channels) if pixels_first else found.reshape(tiles, -1)
