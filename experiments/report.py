@@ -20,7 +20,8 @@ def hardware() -> str:
     import jax
 
     device = jax.devices()[0]
-    cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+    count = len(os.sched_getaffinity(0))
+    cores = f"{count} {platform.machine()} core{'s' * (count > 1)}"
     return f"{cores if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
 
 
