@@ -53,7 +53,7 @@ def moving_moments(
         turned = real * cos + imaginary * sin, imaginary * cos - real * sin
         return (current, 2 * argument * current - previous, *turned), (current, real, imaginary)
 
-    first = argument, jnp.ones_like(argument), jnp.where(inside, values, 0), jnp.zeros_like(values)
+    first = argument, 0 * argument + 1, jnp.where(inside, values, 0), 0 * argument
     polynomials, *waves = lax.scan(climb, first, length=order + 1, unroll=order < 12)[1]
     repetitions = np.array([q for _, q in indices(family, order)])
     mixing = (_coefficients(family, order) * weights(family, order, radius)).astype(x.dtype)

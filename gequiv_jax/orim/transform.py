@@ -139,6 +139,7 @@ def reconstruct(
     """The real image `[..., H, W, C]` with the complex moments `[..., C, K]`, inside the disk.
 
     The sums stand for integrals only if the disk lies within the image, as the inner one does.
+    Fourier-Mellin functions with `q <= p` are not complete, so they rebuild only part of an image.
     """
     pairs = indices(family, order)
     shapes.check(coefficients, (..., None, len(pairs)), f"moments [..., C, K={len(pairs)}]")

@@ -1,6 +1,5 @@
 """The training step: the task loss plus pure penalties, mapped over devices."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -111,4 +110,13 @@ def make_train_step(
     mapped = jax.pmap(step, AXIS, in_axes=in_axes, out_axes=None, donate_argnums=2, devices=devices)
     # As arguments, the seed and the weights let the runs of a sweep share one compilation.
     weights = {name: np.float32(penalty.weight) for name, penalty in penalties.items()}
-    return functools.partial(mapped, np.uint32(seed), weights)
+    queued: list[Array] = []
+
+    def run(state: State, batch: Mapping[str, Any]) -> tuple[State, dict[str, Array]]:
+        # Two steps in flight keep the devices busy. Dozens can deadlock XLA's CPU collectives.
+        jax.block_until_ready(queued[:-1])
+        state, metrics = mapped(np.uint32(seed), weights, state, batch)
+        queued[:] = *queued[-1:], metrics["loss"]
+        return state, metrics
+
+    return run

@@ -48,7 +48,13 @@ def test_flagfile_training_then_prediction_with_the_users_labels(tmp_path, capsy
 @pytest.mark.parametrize("strategy", gx.models.STRATEGIES)
 def test_every_strategy_trains_vgg19_on_real_digits(tmp_path, strategy):
     settings = {"strategy": strategy, "blocks": 1, "width": 1 / 16, "image_size": 12}
-    settings |= {"train_size": 1000, "epochs": 8, "batch_size": 31, "augment": "none"}
+    settings |= {
+        "train_size": 1000,
+        "epochs": 8,
+        "learning_rate": 0.01,
+        "batch_size": 31,
+        "augment": "none",
+    }
     assert (
         main(["train", f"--workdir={tmp_path}", *(f"--{k}={v}" for k, v in settings.items())]) == 0
     )
