@@ -40,7 +40,7 @@ def readouts(repeats: int) -> None:
         steps = {
             k: ours.own_step(*ours.create(name, x, **options, **o), x) for k, o in kinds.items()
         }
-        times = timing.compare(steps, 5 * repeats)
+        times = timing.paired(steps, 15 * repeats)
         added = {kind: _added(times, kind, "Mean") for kind in ("Fixed", "Central")}
         rows.append({"Model": f"`{name}` p4", "Mean, ms": f"{1e3 * times['Mean']:.0f}", **added})
     report.table("readouts", rows, "What pseudo-Zernike moments of order 5 add to a step.")
@@ -58,7 +58,7 @@ def penalties(repeats: int) -> None:
         return jnp.square(y).mean()
 
     steps["pass"] = ours.waiting(jax.jit(jax.grad(blocks)), variables, x)
-    times = timing.compare(steps, 5 * repeats)
+    times = timing.paired(steps, 15 * repeats)
     rows = [
         {"Strategy": name, "Step, ms": f"{1e3 * times[name]:.0f}"}
         | {"Added": _added(times, name, "baseline")}

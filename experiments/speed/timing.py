@@ -8,6 +8,7 @@ import ctypes
 import importlib
 import json
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -54,6 +55,27 @@ def interleave(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[
 def compare(functions: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
     """`interleave` for functions of this process."""
     return interleave({n: lambda f=f: seconds(f) for n, f in functions.items()}, repeats)
+
+
+def paired(functions: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """Times for telling small differences: single calls in turn, each relative to its round.
+
+    The machine's speed drifts, but little within a round.
+    """
+    relative: dict[str, list[float]] = {name: [] for name in functions}
+    totals = []
+    for number in range(rounds + 1):
+        times = {}
+        for name in random.Random(number).sample(list(functions), len(functions)):
+            start = time.perf_counter()
+            functions[name]()
+            times[name] = time.perf_counter() - start
+        totals.append(sum(times.values()))
+        for name, taken in times.items():
+            relative[name].append(taken / totals[-1])
+    return {
+        n: statistics.median(r[1:]) * statistics.median(totals[1:]) for n, r in relative.items()
+    }
 
 
 def resident(field: str, process: int | str = "self") -> int:
