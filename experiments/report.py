@@ -1,14 +1,16 @@
 """Where every script puts its tables and pictures."""
 
 import json
-import os
 import platform
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 from absl import flags
+
+from gequiv_jax.ops.lowering import plans
 
 WORKDIR = flags.DEFINE_string("workdir", "runs/experiments", "where runs and results go")
 _PUBLISH = flags.DEFINE_bool("publish", False, "also update experiments/results and the docs")
@@ -17,10 +19,8 @@ _ROOT = Path(__file__).parent.parent
 
 def hardware() -> str:
     """The device, and the versions that matter for speed."""
-    import jax
-
     device = jax.devices()[0]
-    count = len(os.sched_getaffinity(0))
+    count = plans.cores()
     cores = f"{count} {platform.machine()} core{'s' * (count > 1)}"
     return f"{cores if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
 
