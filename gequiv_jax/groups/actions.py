@@ -1,5 +1,8 @@
 """How group elements, and rotations by any angle, move images and feature maps."""
 
+import functools
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,6 +16,12 @@ def _cubic(distance: Array) -> Array:
     """Keys' interpolation kernel, for distances up to 2."""
     d = jnp.abs(distance)
     return jnp.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+
+
+def _weighted_sum(images: Iterable[Array], weights: Array) -> Array:
+    """Term by term, which fuses with the sampling. XLA's reduction is many times slower here."""
+    terms = (image * weight[..., None] for image, weight in zip(images, weights, strict=True))
+    return functools.reduce(jnp.add, terms)
 
 
 def warp(images: Array, rows: Array, columns: Array, outside: str = "zero") -> Array:
@@ -35,8 +44,12 @@ def warp(images: Array, rows: Array, columns: Array, outside: str = "zero") -> A
     *batch, height, width, channels = images.shape
     (row, row_weight), (column, column_weight) = taps(rows, height), taps(columns, width)
     flat = jnp.reshape(images, (*batch, height * width, channels))
-    samples = jnp.take(flat, row[:, None] * width + column, axis=-2, mode="clip")
-    return (samples * (row_weight[:, None] * column_weight)[..., None]).sum((-5, -4))
+
+    def along(line: Array) -> Array:
+        samples = (jnp.take(flat, line * width + c, axis=-2, mode="clip") for c in column)
+        return _weighted_sum(samples, column_weight)
+
+    return _weighted_sum(map(along, row), row_weight)
 
 
 @jax.jit(static_argnames="outside")
