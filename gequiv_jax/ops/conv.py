@@ -13,8 +13,8 @@ from gequiv_jax.ops import lowering
 from gequiv_jax.ops.fields import merge_group, split_group
 from gequiv_jax.ops.kernels import check_square, expand_kernel
 from gequiv_jax.ops.lowering import Axis
-from gequiv_jax.ops.pool import neighbour_mean
-from gequiv_jax.ops.sampling import Padding, Size, sample
+from gequiv_jax.ops.pool import neighbour_mean, subsample
+from gequiv_jax.ops.sampling import Padding, Sampling, Size, sample
 
 
 def _operands(x: Array, kernel: Array, splits: int) -> tuple[Array, Array]:
@@ -46,6 +46,9 @@ def conv(
     strides, dilation = shapes.pair(strides, "strides"), shapes.pair(dilation, "dilation")
     windows = [(k - 1) * d + 1 for k, d in zip(kernel.shape[:2], dilation, strict=True)]
     samplings = sample(x.shape[-3:-1], windows, strides, padding, centered)
+    if windows == [1, 1] and strides != (1, 1):
+        flat, strides = subsample(flat, samplings, strides), (1, 1)
+        samplings = [Sampling(s.outputs, 0, 0, False) for s in samplings]
     pads = [(s.before, s.after) if s.widened else None for s in samplings]
     flat = neighbour_mean(flat, pads)
     rows, columns = (

@@ -36,16 +36,22 @@ def _taps(
 
 def neighbour_mean(x: Array, pads: Sequence[tuple[int, int] | None]) -> Array:
     """Pads, then averages adjacent pixels, on each axis of `[N, H, W, C]` that has `pads`."""
-    # With whole rows as the last axis, the loops are long even if there are few channels.
-    channels, parts = x.shape[3], [x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])]
-    shifts = [(i + 1, channels**i, pad) for i, pad in enumerate(pads) if pad is not None]
-    for axis, shift, (before, after) in shifts:
-        parts = [_pad(parts[0], axis, before * shift, after * shift, 0)]
-    for axis, shift, _ in shifts:
-        ends = (shift, None), (0, -shift)
+    widened = {axis: pad for axis, pad in enumerate(pads, 1) if pad is not None}
+    if not widened:
+        return x
+    parts = [lax.pad(x, x.dtype.type(0), [(*widened.get(i, (0, 0)), 0) for i in range(4)])]
+    for axis in widened:
+        ends = (1, None), (0, -1)
         parts = [lax.slice_in_dim(part, a, b, 1, axis) for part in parts for a, b in ends]
-    mean = functools.reduce(jnp.add, parts) / len(parts)
-    return mean.reshape(*mean.shape[:2], mean.shape[2] // channels, channels) if shifts else x
+    return functools.reduce(jnp.add, parts) / len(parts)
+
+
+def subsample(x: Array, samplings: Sequence[Sampling], strides: Sequence[int]) -> Array:
+    """What a 1x1 kernel reads of `[N, H, W, C]`: single pixels, or the means of widened windows."""
+    for axis, (sampling, stride) in enumerate(zip(samplings, strides, strict=True), 1):
+        taps = _taps(x, axis, sampling, 1 + sampling.widened, stride, 0)
+        x = functools.reduce(jnp.add, taps) / len(taps)
+    return x
 
 
 def _pool(

@@ -67,17 +67,19 @@ def test_plain_and_off_centre_layers_fail_the_same_check():
         assert gx.diagnostics.equivariance_error(layer, x, "p4") > 0.1
 
 
+@pytest.mark.parametrize("size", [(3, 4), (1, 1)])
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
-def test_uncentred_sampling_is_xlas(padding):
-    x, kernel = normal(2, 8, 11, 3), normal(3, 4, 3, 2)
+def test_uncentred_sampling_is_xlas(padding, size):
+    x, kernel = normal(2, 8, 11, 3), normal(*size, 3, 2)
     numbers = "NHWC", "HWIO", "NHWC"
     expected = lax.conv_general_dilated(x, kernel, (2, 3), padding, dimension_numbers=numbers)
     assert_close(ops.conv(x, kernel, (2, 3), padding, centered=False), expected)
     assert ops.conv(x, kernel, (2, 3), padding).shape == expected.shape
 
 
-def test_centred_stride_averages_the_four_nearest_samplings():
-    x, kernel = normal(1, 8, 8, 2), normal(3, 3, 2, 2)
+@pytest.mark.parametrize("size", [1, 3])
+def test_centred_stride_averages_the_four_nearest_samplings(size):
+    x, kernel = normal(1, 8, 8, 2), normal(size, size, 2, 2)
     dense = np.asarray(ops.conv(x, kernel))
     assert_close(ops.conv(x, kernel, 2), dense.reshape(1, 4, 2, 4, 2, 2).mean((2, 4)))
 

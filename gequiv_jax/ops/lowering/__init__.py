@@ -9,10 +9,10 @@ from gequiv_jax.ops.lowering.derivatives import tiled_conv
 from gequiv_jax.ops.lowering.native import reference
 from gequiv_jax.ops.lowering.plans import Axes
 
-__all__ = ["Axes", "Axis", "convolve", "reference"]
+__all__ = ["Axes", "Axis", "convolve", "is_local", "reference"]
 
 
-def _is_local(x: Array) -> bool:
+def is_local(x: Array) -> bool:
     """Whether the array's type carries no sharding, which the tiled loops would not keep."""
     kind = jax.typeof(x)
     return not kind.manual_axis_type.varying and not any(kind.sharding.spec)
@@ -24,8 +24,8 @@ def _can_tile(x: Array, kernel: Array, axes: Axes) -> bool:
         and x.dtype in (jnp.float32, jnp.float64)
         and not any(map(jax.export.is_symbolic_dim, x.shape))
         and 0 < x.size < 2**30
-        and _is_local(x)
-        and _is_local(kernel)
+        and is_local(x)
+        and is_local(kernel)
         and all(sum(n > 1 for n in (a.stride, a.dilation, a.spread)) <= 1 for a in axes)
     )
 

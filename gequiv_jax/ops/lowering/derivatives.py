@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gequiv_jax.ops.lowering.native import reference
-from gequiv_jax.ops.lowering.plans import Axes, xla_is_faster
+from gequiv_jax.ops.lowering.plans import Axes, gradients_share_tiles, xla_is_faster
 from gequiv_jax.ops.lowering.tiled import correlate
 
 Moving = tuple[bool, bool]
@@ -50,13 +50,14 @@ def _transpose(dy: Any, x: Array, kernel: Array, *tangents: Any, axes: Axes, mov
         return w[::-1, ::-1].swapaxes(2, 3)
 
     dy = ad.instantiate_zeros(dy)
-    if moving[0]:
-        adjoint = axes[0].adjoint(), axes[1].adjoint()
-        dx, dw = correlate(dy, flip(kernel), x if moving[1] else None, adjoint)
+    adjoint = axes[0].adjoint(), axes[1].adjoint()
+    if all(moving) and gradients_share_tiles(*kernel.shape[2:]):
+        dx, dw = correlate(dy, flip(kernel), x, adjoint)
         # Without the barrier, XLA defers work on each kernel gradient and keeps its buffers.
-        found = lax.optimization_barrier([dx, flip(dw)]) if moving[1] else [dx]
+        found = lax.optimization_barrier([dx, flip(dw)])
     else:
-        found = [correlate(x, kernel, dy, axes, output=False)[1]]
+        found = [tiled_conv(dy, flip(kernel), adjoint)] if moving[0] else []
+        found += [correlate(x, kernel, dy, axes, output=False)[1]] if moving[1] else []
     wanted = map(ad.is_undefined_primal, tangents)
     return [
         None,

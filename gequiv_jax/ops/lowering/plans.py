@@ -21,7 +21,8 @@ LANE_VALUES = 100_000
 MAX_THREADS = 8
 # Pixels with fewer channels than this are too short to copy one at a time.
 SHORT_PIXEL = 16
-LONG_ROW = 64
+# XLA's own convolution is at its best on long rows, and its worst on windows of few values.
+LONG_ROW, SMALL_WINDOW = 64, 100
 # What moving a value costs, in multiply-adds of a large matrix product.
 GATHER_COST = 50
 PASS_COST = 12
@@ -93,11 +94,21 @@ class Plan(NamedTuple):
 
 
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
-    """Whether XLA's own forward pass wins: on long rows of few channels, which tiles only copy."""
-    if axes[1].outputs < LONG_ROW or any(a.spread > 1 or a.dilation > 1 for a in axes):
+    """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying."""
+    window = fan_in * axes[0].taps * axes[1].taps
+    if window < SMALL_WINDOW or any(a.spread > 1 or a.dilation > 1 for a in axes):
         return False
-    direct = batch * fan_in * fan_out * math.prod(axis.outputs * axis.taps for axis in axes)
-    return choose(axes, batch, fan_in, fan_out).cost(batch, fan_in, fan_out) > 1.5 * direct
+    direct = batch * window * fan_out * axes[0].outputs * axes[1].outputs
+    cost = choose(axes, batch, fan_in, fan_out).cost(batch, fan_in, fan_out)
+    return cost > (1.5 if axes[1].outputs >= LONG_ROW else 2.5) * direct
+
+
+def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:
+    """Whether both gradients should come from tiles of the output's gradient.
+
+    That saves a copy, unless the input has far fewer channels, and so far smaller tiles.
+    """
+    return fan_in >= SHORT_PIXEL or fan_out < 4 * fan_in
 
 
 @functools.lru_cache(maxsize=1024)
