@@ -1,8 +1,10 @@
 """What all the architectures share: their arguments, building blocks and read-outs."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, PrecisionLike
 from jax import Array
@@ -10,6 +12,7 @@ from jax import Array
 from gequiv_jax import groups, ops, orim
 from gequiv_jax import nn as gnn
 from gequiv_jax.groups import GroupLike
+from gequiv_jax.models import chunks
 
 READOUTS = ("cohen", "mean", "max", *orim.FAMILIES)
 
@@ -39,6 +42,17 @@ class Network(nn.Module):
                 f"{self.num_classes}."
             )
         super().__post_init__()
+
+    def apply(self, variables: Any, *args: Any, **kwargs: Any) -> Any:
+        """Flax's `apply`. Compiled for a CPU, plain inference takes a large batch in chunks."""
+        apply = functools.partial(super().apply, variables)
+        modes = *args[1:], *kwargs.values()
+        plain = set(kwargs) <= {"train"} and all(mode is False for mode in modes)
+        if not (args and plain and chunks.can_split(args[0])):
+            return apply(*args, **kwargs)
+        _, maps = jax.eval_shape(functools.partial(apply, capture_intermediates=True), args[0][:1])
+        size = chunks.chunk_size(maps, variables["params"], self.orientations)
+        return chunks.in_chunks(apply, args[0], size)
 
     @property
     def orientations(self) -> int:
