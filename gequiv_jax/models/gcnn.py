@@ -42,7 +42,8 @@ class RingNet(Classifier):
     """A net for finer groups: a disk mask, larger kernels and anti-aliased pooling.
 
     `stages` gives the fields of each convolution, with pooling between stages. The first
-    kernel has `stem_size`.
+    kernel has `stem_size`, and leaves out `trim` pixels at each edge, which saves time when the
+    subject lies in the middle.
     """
 
     group: GroupLike = "c8"
@@ -50,9 +51,12 @@ class RingNet(Classifier):
     stages: tuple[tuple[int, ...], ...] = ((8,), (12, 12), (16, 16))
     stem_size: int = 7
     kernel_size: int = 5
+    trim: int = 0
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
+        if not 0 <= self.trim <= self.stem_size // 2:
+            raise ValueError(f"Expected a trim from 0 to {self.stem_size // 2}, got {self.trim}.")
         x = gnn.DiskMask(name="mask")(x)
         for s, stage in enumerate(self.stages):
             if s:
@@ -60,5 +64,8 @@ class RingNet(Classifier):
             for i, fields in enumerate(stage):
                 layer = gnn.GroupConv if s or i else gnn.LiftingConv
                 size = self.kernel_size if s or i else self.stem_size
-                x = self.block(x, self.fields(fields), size, train, f"{s}_{i}", layer=layer)
+                padding = "SAME" if s or i or not self.trim else size // 2 - self.trim
+                x = self.block(
+                    x, self.fields(fields), size, train, f"{s}_{i}", layer=layer, padding=padding
+                )
         return self.classify(x, train)

@@ -56,6 +56,16 @@ def test_plain_models_fail_the_same_check(name):
     assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs=outputs) > 1e-3
 
 
+def test_trim_crops_the_first_map_and_keeps_invariance():
+    whole, x = models.create("ringnet", **SMALL["ringnet"]), normal(2, 16, 16, 1)
+    trimmed, variables = whole.clone(trim=2), random_variables(whole, x)
+    full, cropped = (gx.diagnostics.trace(m, variables, x)["conv0_0"] for m in (whole, trimmed))
+    assert_close(cropped, full[:, 2:-2, 2:-2])
+    gx.assert_equivariant(applied(trimmed, x), x, "c8", outputs="invariant")
+    with pytest.raises(ValueError, match="trim from 0 to 3, got 4"):
+        whole.clone(trim=4).apply(variables, x)
+
+
 def test_the_papers_sampling_is_not_invariant():
     model, x = models.create("allcnn", width=0.06, centered=False), normal(2, 16, 16, 2)
     assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs="invariant") > 1e-3
