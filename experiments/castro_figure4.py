@@ -1,12 +1,13 @@
 """Castro et al.'s search for lambda on CIFAR-10, and Figure 4: the measure against lambda."""
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from experiments import grid, protocols, report
 
 SOFT = "decay", "align", "comp", "fixed", "learn"
 FIGURES = {
-    "error": "Validation error",
+    "error": "Validation error, %",
     "equivariance_measure": "Measure on images",
     "equivariance_measure_noise": "Measure on noise",
 }
@@ -18,25 +19,33 @@ def main() -> None:
     settings = {strategy: base | {"strategy": strategy} for strategy in ("baseline", "hard")}
     for strategy in SOFT:
         settings |= {
-            f"{strategy} {w:g}": base | {"strategy": strategy, "penalty_weight": w} for w in weights
+            f"{strategy} {w}": base | {"strategy": strategy, "penalty_weight": w} for w in weights
         }
-    found = grid.run("castro_figure4", settings, seeds=grid.choose(5, 1), tuning=True)
+    found = grid.run(settings, seeds=grid.choose(5, 1), split="validation")
+    # The reduced search gives its further seeds to the two best weights of each strategy alone.
+    finalists = ["baseline", "hard"]
+    for strategy, errors in grid.series(found, SOFT, weights).items():
+        best = sorted(errors, key=lambda w: np.nan_to_num(errors[w].mean(), nan=100))[:2]
+        finalists += [f"{strategy} {w}" for w in best]
+    found |= grid.run({k: settings[k] for k in finalists}, grid.choose(5, 3), split="validation")
     rows = [
         {"Strategy and λ": label}
-        | {title: grid.spread(grid.values(records, key), 3) for key, title in FIGURES.items()}
+        | {
+            title: grid.spread(grid.values(records, key), 1 if key == "error" else 3)
+            for key, title in FIGURES.items()
+        }
         for label, records in found.items()
     ]
-    grid.table("castro_figure4", rows, found, "The last fifth of the training set validates.")
+    caption = "The last fifth of the training set validates. A figure without ± is of one seed."
+    grid.table("castro_figure4", rows, found, caption)
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     for axes, (key, title) in zip(figure.subplots(1, 3), FIGURES.items(), strict=True):
         for label, style in ("baseline", ":"), ("hard", "--"):
             if label in found:
                 axes.axhline(grid.values(found[label], key).mean(), ls=style, c="grey", label=label)
-        series = {
-            s: {w: grid.values(found[k], key) for w in weights if (k := f"{s} {w:g}") in found}
-            for s in SOFT
-        }
-        grid.lines(series, axes, xscale="log", xlabel="λ", title=title)
+        grid.lines(
+            grid.series(found, SOFT, weights, key), axes, xscale="log", xlabel="λ", title=title
+        )
     report.picture(grid.name("castro_figure4"), figure)
 
 

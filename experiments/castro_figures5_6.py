@@ -15,19 +15,13 @@ def main() -> None:
     settings |= {
         f"{s} {n}": base | {"strategy": s, "blocks": n} for s in STRATEGIES for n in counts
     }
-    found = grid.run(script, settings, seeds=grid.choose(5, 3))
-    series = {}
-    for strategy in "baseline", *STRATEGIES:
-        labels = {n: strategy if strategy == "baseline" else f"{strategy} {n}" for n in counts}
-        series[strategy] = {
-            n: 100 - 100 * grid.values(found[k]) for n, k in labels.items() if k in found
-        }
-    rows = [
-        {"Strategy": s} | {f"{n} blocks": grid.spread(v) for n, v in p.items()}
-        for s, p in series.items()
-    ]
-    grid.table(script, rows, found, "Test accuracy, %.")
-    figure = grid.lines(series, xlabel="regularised blocks", ylabel="accuracy (%)", xticks=counts)
+    found = grid.run(settings, seeds=grid.choose(5, 3))
+    baseline = {f"baseline {n}": found["baseline"] for n in counts if "baseline" in found}
+    accuracies = grid.series(found | baseline, ("baseline", *STRATEGIES), counts, "accuracy")
+    grid.table(script, grid.across(accuracies, "Strategy", "{} blocks"), found, "Test accuracy, %.")
+    figure = grid.lines(
+        accuracies, xlabel="regularised blocks", ylabel="accuracy (%)", xticks=counts
+    )
     report.picture(grid.name(script), figure)
 
 

@@ -28,12 +28,12 @@ def main() -> None:
                     "blocks": blocks,
                 }
                 published[label] = f"{accuracy:.2f}"
-    found = grid.run("castro_table1", settings, seeds=grid.choose(5, 3))
+    found = grid.run(settings, seeds=grid.choose(5, 3))
     rows = [
         {
             "Data, strategy": label,
-            "Top-1, %": grid.spread(100 - 100 * grid.values(records)),
-            "Top-5, %": grid.spread(100 - 100 * grid.values(records, "top5_error")),
+            "Top-1, %": grid.spread(grid.values(records, "accuracy")),
+            "Top-5, %": grid.spread(grid.values(records, "top5_accuracy")),
             "Measure": grid.spread(grid.values(records, "equivariance_measure"), 3),
             "Published top-1": published[label],
         }

@@ -22,19 +22,11 @@ def main() -> None:
         for n in sizes
         for model, own in MODELS.items()
     }
-    found = grid.run("eurosat", settings, seeds=grid.choose(3, 1))
-    series = {
-        model: {
-            n: 100 - 100 * grid.values(found[k]) for n in sizes if (k := f"{model} {n}") in found
-        }
-        for model in MODELS
-    }
-    rows = [
-        {"Model": m} | {f"{n} images": grid.spread(v, 1) for n, v in p.items()}
-        for m, p in series.items()
-    ]
+    found = grid.run(settings, seeds=grid.choose(3, 1))
+    accuracies = grid.series(found, MODELS, sizes, "accuracy")
+    rows = grid.across(accuracies, "Model", "{:,} images", 1)
     grid.table("eurosat", rows, found, "Test accuracy, %.")
-    figure = grid.lines(series, xscale="log", xlabel="training images", ylabel="accuracy (%)")
+    figure = grid.lines(accuracies, xscale="log", xlabel="training images", ylabel="accuracy (%)")
     report.picture(grid.name("eurosat"), figure)
 
 

@@ -1,34 +1,25 @@
-"""Runs a grid of settings over seeds. Finished runs are kept, and a stopped one resumes."""
+"""Runs a grid of settings over seeds, and turns the records into tables and plots."""
 
-import dataclasses
-import functools
-import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from absl import app, flags, logging
 from matplotlib.figure import Figure
 
-from experiments import report
-from gequiv_jax import data, training
+from experiments import report, runs
+from experiments.runs import Record, Settings
 from gequiv_jax.cli import process
-from gequiv_jax.training.main import open_dataset
 
 _PROTOCOL = flags.DEFINE_enum("protocol", "reduced", ["reduced", "full"], "full is the paper's")
 _SEEDS = flags.DEFINE_integer("seeds", None, "replaces the protocol's number of seeds", 1)
-_DATA = flags.DEFINE_multi_string("data", [], "NAME=PATH: read a data set from a local copy")
 _SET = flags.DEFINE_string("set", "{}", "settings that replace the protocol's, as JSON")
 _ONLY = flags.DEFINE_multi_string("only", [], "run the rows whose label holds this text")
 
-Settings = Mapping[str, Any]
-Record = dict[str, Any]
-Change = Callable[[data.Dataset], data.Dataset]
-_FIGURES = "test_error", "test_top5_error", "equivariance_measure", "equivariance_measure_noise"
-_DATA_FIELDS = "dataset", "data_dir", "data_seed", "validation_fraction", "train_size", "image_size"
+Found = dict[str, list[Record]]
+Series = dict[str, dict[Any, np.ndarray]]
 
 
 def choose(full: Any, reduced: Any) -> Any:
@@ -41,69 +32,29 @@ def name(script: str) -> str:
     return f"{script}_{_PROTOCOL.value}"
 
 
-def _located(dataset: str) -> str:
-    paths = dict(entry.split("=", 1) for entry in _DATA.value)
-    if dataset.startswith("rotated_mnist") and dataset not in paths and "mnist" in paths:
-        return f"{dataset}:{paths['mnist']}"
-    return paths.get(dataset, dataset)
+def train(settings: Settings, seed: int, **options: Any) -> tuple[Record, Path]:
+    """`runs.train`, with the settings that the flags replace."""
+    return runs.train({**settings, **json.loads(_SET.value), "seed": seed}, **options)
 
 
-@functools.lru_cache(maxsize=1)
-def _dataset(config: training.Config, tuning: bool, change: Change | None) -> data.Dataset:
-    found = open_dataset(config)
-    if tuning:
-        found = dataclasses.replace(found, test=found.validation, validation=found.test.sample(0))
-    return change(found) if change else found
-
-
-def train(
-    settings: Settings, seed: int, tuning: bool = False, change: Change | None = None
-) -> tuple[Record, Path, data.Dataset]:
-    """One run's figures, folder and data. When `tuning`, validation data stand in for the test."""
-    settings = {**settings, **json.loads(_SET.value), "seed": seed}
-    config = training.Config(**settings | {"dataset": _located(settings.get("dataset", ""))})
-    source = training.Config(**{field: getattr(config, field) for field in _DATA_FIELDS})
-    dataset = _dataset(source, tuning, change)
-    key = json.dumps(
-        [settings, tuning, change and change.__name__, dataset.fingerprint], sort_keys=True
-    )
-    folder = Path(report.WORKDIR.value, "runs", hashlib.sha256(key.encode()).hexdigest()[:12])
-    record: Record = {"settings": settings}
-    try:
-        summary = training.train_and_evaluate(config, folder, dataset, quiet=True)
-    except FloatingPointError:
-        return record | {"diverged": True}, folder, dataset
-    finally:
-        jax.clear_caches()
-    record |= {figure.removeprefix("test_"): round(summary[figure], 5) for figure in _FIGURES}
-    record |= {"scored_on": "validation" if tuning else "test", "parameters": summary["parameters"]}
-    return record | {"seconds": round(summary["train_seconds"])}, folder, dataset
-
-
-def run(
-    script: str,
-    rows: Mapping[str, Settings],
-    seeds: int,
-    extra: Callable[[Path, data.Dataset], Record] | None = None,
-    **options: Any,
-) -> dict[str, list[Record]]:
-    """The records of each row's seeds, with any `extra` figures. `options` go to `train`."""
+def run(rows: Mapping[str, Settings], seeds: int, **options: Any) -> Found:
+    """The records of each row's seeds. `options` go to `runs.train`."""
     wanted = [label for label in rows if any(text in label for text in _ONLY.value or [""])]
-    found: dict[str, list[Record]] = {label: [] for label in wanted}
+    found: Found = {label: [] for label in wanted}
     for seed in range(_SEEDS.value or seeds):
         for label in wanted:
-            record, folder, dataset = train(rows[label], seed, **options)
-            if extra and "error" in record:
-                record |= extra(folder, dataset)
+            record = train(rows[label], seed, **options)[0]
             found[label].append({"row": label, **record})
             print(label, seed, {k: v for k, v in record.items() if k != "settings"}, flush=True)
-    report.records(name(script), [record for records in found.values() for record in records])
     return found
 
 
 def values(records: Sequence[Record], figure: str = "error") -> np.ndarray:
-    """A figure for each seed; NaN where training diverged."""
-    return np.array([record.get(figure, np.nan) for record in records])
+    """A figure for each seed, NaN where training diverged. Errors and accuracies are in %."""
+    if figure.endswith("accuracy"):
+        return 100 - values(records, figure.replace("accuracy", "error"))
+    scale = 100 if figure.endswith("error") else 1
+    return scale * np.array([record.get(figure, np.nan) for record in records])
 
 
 def spread(numbers: np.ndarray, digits: int = 2) -> str:
@@ -114,20 +65,37 @@ def spread(numbers: np.ndarray, digits: int = 2) -> str:
     return f"{numbers.mean():.{digits}f}{deviation}"
 
 
-def table(script: str, rows: Sequence[Record], found: Mapping[str, Any], caption: str) -> None:
-    """Writes a table whose caption gives the protocol and the number of seeds."""
-    seeds = len(next(iter(found.values())))
+def series(
+    found: Found, names: Iterable[str], points: Sequence[Any], figure: str = "error"
+) -> Series:
+    """A figure of the rows labelled "NAME POINT", by name and then by point."""
+    return {
+        name: {x: values(found[label], figure) for x in points if (label := f"{name} {x}") in found}
+        for name in names
+    }
+
+
+def across(curves: Series, first: str, heading: str, digits: int = 2) -> list[Record]:
+    """A row for each series, with a column `heading.format(point)` for each point."""
+    return [
+        {first: label} | {heading.format(x): spread(v, digits) for x, v in points.items()}
+        for label, points in curves.items()
+    ]
+
+
+def table(script: str, rows: Sequence[Record], found: Found, caption: str) -> None:
+    """Writes the records, and a table whose caption gives the protocol and the number of seeds."""
+    report.records(name(script), [record for records in found.values() for record in records])
+    seeds = max(map(len, found.values()))
     changed = f", changed by {_SET.value}" * (_SET.value != "{}")
     protocol = f"{_PROTOCOL.value.capitalize()} protocol{changed}; {seeds} seed{'s' * (seeds > 1)}."
     report.table(name(script), rows, f"{caption} {protocol}")
 
 
-def lines(
-    series: Mapping[str, Mapping[float, np.ndarray]], axes: Any = None, **labels: Any
-) -> Figure:
+def lines(curves: Series, axes: Any = None, **labels: Any) -> Figure:
     """Plots each series' mean and deviation over seeds. `labels` go to `Axes.set`."""
     axes = axes or Figure(figsize=(6, 3.8), layout="constrained").subplots()
-    for label, points in series.items():
+    for label, points in curves.items():
         means, deviations = (
             np.array([(v.mean(), v.std()) for v in points.values()]).reshape(-1, 2).T
         )

@@ -26,7 +26,8 @@ def singh_cifar() -> dict[str, Any]:
 
 
 def castro(dataset: str = "cifar10") -> dict[str, Any]:
-    """Reduced: an eighth of the width, 10,000 images and 8 epochs."""
+    """Reduced: an eighth of the width, 10,000 images of the first 40,000, and 8 epochs."""
     reduced = {"width": 0.125, "train_size": 10_000, "epochs": 8, "batch_size": 64, "dropout": 0.1}
+    reduced |= {"validation_fraction": 0.2}
     own = {"dataset": dataset, "augment": "none" if dataset == "svhn" else "crop,flip"}
     return RECIPES["castro_cifar"] | own | grid.choose({}, reduced)

@@ -1,10 +1,7 @@
 """When does the moment read-out help? One change at a time, on validation digits."""
 
-from pathlib import Path
-
 import numpy as np
 
-import gequiv_jax as gx
 from experiments import grid, protocols
 
 _MOMENTS = protocols.options(padded=2)
@@ -23,25 +20,24 @@ ROWS = {
 }
 
 
-def shifted_error(folder: Path, dataset: gx.data.Dataset) -> grid.Record:
-    """The error when each digit moves by up to 3 pixels on each axis."""
-    images, labels = dataset.test.take()
+def shifted(images: np.ndarray) -> np.ndarray:
+    """Moves each digit by up to 3 pixels on each axis."""
     padded, size = np.pad(images, [(0, 0), (3, 3), (3, 3), (0, 0)]), images.shape[1]
     corners = np.random.default_rng(0).integers(0, 7, (len(images), 2))
-    moved = [x[i : i + size, j : j + size] for x, (i, j) in zip(padded, corners, strict=True)]
-    return {"shifted_error": float((gx.load(folder)(np.stack(moved)).argmax(1) != labels).mean())}
+    return np.stack(
+        [x[i : i + size, j : j + size] for x, (i, j) in zip(padded, corners, strict=True)]
+    )
 
 
 def main() -> None:
-    base = protocols.singh_mnist() | {"validation_fraction": 1 / 6}
-    settings = {label: base | own for label, own in ROWS.items()}
-    found = grid.run("readouts", settings, 3, shifted_error, tuning=True)
+    settings = {label: protocols.singh_mnist() | own for label, own in ROWS.items()}
+    found = grid.run(settings, 3, split="validation", probes=[shifted])
     rows = [
-        {"Read-out": label, "Error, %": grid.spread(100 * grid.values(records))}
-        | {"Shifted, %": grid.spread(100 * grid.values(records, "shifted_error"))}
+        {"Read-out": label, "Error, %": grid.spread(grid.values(records))}
+        | {"Shifted, %": grid.spread(grid.values(records, "shifted_error"))}
         for label, records in found.items()
     ]
-    grid.table("readouts", rows, found, "2,000 validation digits.")
+    grid.table("readouts", rows, found, "8,000 validation digits.")
 
 
 if __name__ == "__main__":

@@ -5,15 +5,17 @@ from absl import flags
 from experiments import grid
 from gequiv_jax.training import RECIPES
 
+NAMES = "rotmnist_small", "rotmnist_best"
+
 
 def main() -> None:
-    found = grid.run("rotmnist", {n: RECIPES[n] for n in ("rotmnist_small", "rotmnist_best")}, 3)
+    found = grid.run({n: RECIPES[n] for n in NAMES}, 3, facts=["train_seconds"])
     rows = [
         {
             "Recipe": f"`{label}`",
             "Parameters": f"{records[0].get('parameters', 0):,}",
-            "Error, %": grid.spread(100 * grid.values(records)),
-            "Training, minutes": f"{grid.values(records, 'seconds').mean() / 60:.0f}",
+            "Error, %": grid.spread(grid.values(records)),
+            "Training, minutes": f"{grid.values(records, 'train_seconds').mean() / 60:.0f}",
         }
         for label, records in found.items()
     ]

@@ -2,31 +2,36 @@
 
 import json
 
+from matplotlib.figure import Figure
+
 from experiments import grid, protocols, report
 from gequiv_jax import orim
-from gequiv_jax.diagnostics import plots
 
 
 def main() -> None:
-    base = protocols.singh_mnist() | {"validation_fraction": 1 / 6}
-    orders = grid.choose(range(1, 13), (1, 5, 9))
-    settings = {
-        f"{f} {n}": base | {"readout": f, "order": n} for f in orim.FAMILIES for n in orders
-    }
-    found = grid.run("singh_figure2", settings, seeds=grid.choose(3, 1), tuning=True)
-    series = {
-        family: {n: 100 * grid.values(found[k]) for n in orders if (k := f"{family} {n}") in found}
-        for family in orim.FAMILIES
-    }
-    rows = [
-        {"Family": f} | {f"Order {n}": grid.spread(v) for n, v in s.items()}
-        for f, s in series.items()
-    ]
-    grid.table("singh_figure2", rows, found, "Validation error, %.")
-    figure = grid.lines(series, xlabel="order", ylabel="validation error (%)")
-    report.picture(grid.name("singh_figure2"), figure)
-    lines = (grid.train(base, 0)[1] / "metrics.jsonl").read_text().splitlines()
-    report.picture(grid.name("singh_figure2_curves"), plots.curves(list(map(json.loads, lines))))
+    orders, settings = grid.choose(range(1, 13), (1, 5, 9)), {}
+    for name, family in orim.FAMILIES.items():
+        base = protocols.singh_mnist() | {"readout": name}
+        # At the paper's order these are the runs of Table II.
+        settings |= {
+            f"{name} {n}": base | {"order": None if n == family.usual_order else n} for n in orders
+        }
+    found = grid.run(settings, seeds=grid.choose(3, 1), split="validation")
+    errors = grid.series(found, orim.FAMILIES, orders)
+    rows = grid.across(errors, "Family", "Order {}")
+    grid.table("singh_figure2", rows, found, "Error on 8,000 validation digits, %.")
+    left, right = Figure(figsize=(10, 3.6), layout="constrained").subplots(1, 2)
+    grid.lines(errors, left, xlabel="order", ylabel="validation error (%)")
+    for readout in "cohen", *orim.FAMILIES:
+        folder = grid.train(protocols.singh_mnist() | {"readout": readout}, 0, split="validation")[
+            1
+        ]
+        history = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
+        curve = [(row["epoch"], row["train_loss"]) for row in history]
+        right.semilogy(*zip(*curve, strict=True), label=readout)
+    right.set(xlabel="epoch", ylabel="training loss")
+    right.legend(fontsize=8)
+    report.picture(grid.name("singh_figure2"), right.figure)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ ROWS = {
     "p4, Zernike": ({"readout": "zernike"}, 1.63),
     "p4, pseudo-Zernike": ({}, 1.62),
     "p4, Fourier-Mellin": ({"readout": "fourier_mellin"}, 1.67),
+}
+MIRRORED = {
     "p4m, 8 fields, pseudo-Zernike": ({"group": "p4m", "width": 0.8}, None),
     "p4m, 10 fields, pseudo-Zernike": ({"group": "p4m"}, None),
 }
@@ -24,16 +26,17 @@ ROWS = {
 def main() -> None:
     suffix = "_upright" * _UPRIGHT.value
     base, settings = protocols.singh_mnist() | {"dataset": f"rotated_mnist{suffix}"}, {}
-    for label, (own, _) in ROWS.items():
+    models = ROWS | grid.choose(MIRRORED, {})
+    for label, (own, _) in models.items():
         settings[label] = base | own | {"epochs": base["epochs"] * (3 if "Plain" in label else 1)}
-    found = grid.run(f"singh_table2{suffix}", settings, seeds=3)
+    found = grid.run(settings, seeds=3)
     rows = [
         {
             "Model": label,
             "Parameters": f"{records[0].get('parameters', 0):,}",
-            "Error, %": grid.spread(100 * grid.values(records)),
-            "Published": f"{ROWS[label][1]:.2f}" if ROWS[label][1] else "",
+            "Error, %": grid.spread(grid.values(records)),
         }
+        | ({"Published": f"{models[label][1]:.2f}"} if models[label][1] and not suffix else {})
         for label, records in found.items()
     ]
     grid.table(f"singh_table2{suffix}", rows, found, "50,000 rotated test digits.")

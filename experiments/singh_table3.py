@@ -20,11 +20,11 @@ def main() -> None:
             label = model + "; augmented" * i
             settings[label] = protocols.singh_cifar() | own | {"augment": augment}
             published[label] = f"{errors[i]:.2f}"
-    found = grid.run("singh_table3", settings, seeds=grid.choose(3, 1), change=whitened)
+    found = grid.run(settings, seeds=grid.choose(3, 1), change=whitened)
     rows = [
         {
             "Model": label,
-            "Error, %": grid.spread(100 * grid.values(r)),
+            "Error, %": grid.spread(grid.values(r)),
             "Published": published[label],
         }
         for label, r in found.items()

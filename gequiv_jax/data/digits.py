@@ -41,7 +41,9 @@ def packaged_digits(seed: int) -> Source:
     return Source(_split_and_rotate(*upright_digits(), (4000, 1000), seed), tail=0.1)
 
 
-def rotated_mnist(mnist: Source, seed: int, upright_training: bool = False) -> Source:
+def rotated_mnist(
+    mnist: Source, seed: int, upright_training: bool = False, test_size: int = 50_000
+) -> Source:
     """10,000 training, 2,000 validation and 50,000 test digits, drawn from all of MNIST."""
     parts = mnist.parts.values()
     labels = np.concatenate([part.labels for part in parts]).astype(np.int64)
@@ -56,5 +58,5 @@ def rotated_mnist(mnist: Source, seed: int, upright_training: bool = False) -> S
     if len(labels) < 62_000 or images.shape[1:] != (28, 28, 1):
         raise ValueError(f"Expected MNIST's 70,000 grey 28x28 digits, got shape {images.shape}.")
     return Source(
-        _split_and_rotate(images, labels, (12_000, 50_000), seed, upright_training), tail=1 / 6
+        _split_and_rotate(images, labels, (12_000, test_size), seed, upright_training), tail=1 / 6
     )

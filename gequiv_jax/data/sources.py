@@ -23,14 +23,15 @@ def locate(dataset: str) -> str:
     return str(path.resolve()) if path.exists() else dataset
 
 
-def _read(dataset: str, seed: int, data_dir: str | None) -> Source:
+def read(dataset: str, seed: int, data_dir: str | None) -> Source:
+    """The parts of a data set, as its source gives them."""
     name, _, origin = dataset.partition(":")
     path = Path(dataset).expanduser()
     if not dataset:
         return digits.packaged_digits(seed)
     if name in _REGENERATED and not path.exists():
         return digits.rotated_mnist(
-            _read(origin or "mnist", seed, data_dir), seed, name != "rotated_mnist"
+            read(origin or "mnist", seed, data_dir), seed, name != "rotated_mnist"
         )
     if path.is_dir():
         if (path / "X.bin").exists():
@@ -56,4 +57,4 @@ def load(
     `seed` draws any missing split and the angles of rotated digits. `options` are
     `validation_fraction`, `train_size`, `image_size` and `memory_gb`, as the flags are.
     """
-    return assemble(_read(str(dataset), seed, data_dir), seed=seed, **options)
+    return assemble(read(str(dataset), seed, data_dir), seed=seed, **options)

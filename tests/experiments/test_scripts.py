@@ -1,5 +1,6 @@
 import importlib
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,13 +8,16 @@ from absl import flags
 from absl.testing import flagsaver
 
 import gequiv_jax as gx
-from experiments import grid
+from experiments import grid, runs
 from experiments.speed import timing
 from experiments.whitening import whitened
+from gequiv_jax.data import digits
+from gequiv_jax.data.dataset import Part, Source
 from gequiv_jax.training import builders
 from tests.support import assert_close, shape_image
 
 TABLES = "singh_table2 singh_table3 castro_figure4 castro_table1 castro_figures5_6 rotmnist eurosat"
+TABLES += " singh_figure2 readouts"
 SCRIPTS = {name: importlib.import_module(f"experiments.{name}") for name in TABLES.split()}
 
 
@@ -29,15 +33,17 @@ def workdir(tmp_path):
 def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_path, monkeypatch):
     def train(settings, seed, **_):
         builders.model_spec(gx.training.Config(**settings), 10)
-        figures = "error top5_error equivariance_measure equivariance_measure_noise seconds"
-        return dict.fromkeys(figures.split(), (0.4, 0.6)[seed]), None, None
+        figures = "error top5_error shifted_error train_seconds equivariance_measure"
+        names = *figures.split(), "equivariance_measure_noise"
+        return dict.fromkeys(names, (0.4, 0.6)[seed]), tmp_path
 
+    (tmp_path / "metrics.jsonl").write_text('{"epoch": 1, "train_loss": 1}')
     monkeypatch.setattr(grid, "train", train)
     with flagsaver.flagsaver(protocol=protocol, seeds=2):
         SCRIPTS[name].main()
     (table,) = tmp_path.glob("*.md")
     rows = [line for line in table.read_text().splitlines()[2:] if line.startswith("|")]
-    assert rows and all("± 14.1" in row or "0.500 ± 0.141" in row for row in rows)
+    assert rows and all(re.search(r"\| 50\.0+ ± 14\.1", row) for row in rows)
 
 
 def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path):
@@ -53,9 +59,18 @@ def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path):
         written = summary.stat().st_mtime_ns
         SCRIPTS["castro_table1"].main()
     assert summary.stat().st_mtime_ns == written
-    accuracy = 100 - 100 * json.loads(summary.read_text())["test_error"]
+    accuracy = 100 - 100 * json.loads(summary.with_name("test.json").read_text())["error"]
     row = (tmp_path / "castro_table1_reduced.md").read_text().splitlines()[2]
     assert row == f"| sins10, 4 blocks, hard | {accuracy:.2f} | 100.00 | 1.000 | 93.86 |"
+
+
+def test_spare_digits_are_in_neither_split_of_rotated_mnist(monkeypatch):
+    numbered = Source({"train": Part(np.zeros((70_000, 28, 28, 1), np.uint8), np.arange(70_000))})
+    monkeypatch.setattr(runs.sources, "read", lambda *_: numbered)
+    monkeypatch.setattr(digits, "rotate_randomly", lambda images, _: images)
+    used = [part.labels for part in digits.rotated_mnist(numbered, 3).parts.values()]
+    everything = np.concatenate([*used, runs.spare_digits("mnist", 3).labels])
+    assert sorted(everything) == list(range(70_000))
 
 
 def test_whitening_decorrelates_and_commutes_with_turns(tmp_path):
