@@ -43,7 +43,7 @@ def test_training_interceptors_and_small_batches_see_the_whole_batch():
     variables = random_variables(NET, x)
 
     def watch(call, args, options, context):
-        seen.extend(len(a) for a in args[:1] if hasattr(a, "shape"))
+        seen.extend(len(a) for a in args[:1] if getattr(a, "ndim", 0) > 3)
         return call(*args, **options)
 
     def watched(x):
