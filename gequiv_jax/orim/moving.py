@@ -54,12 +54,11 @@ def moving_moments(
         return (current, 2 * argument * current - previous, *turned), (current, real, imaginary)
 
     first = argument, 0 * argument + 1, jnp.where(inside, values, 0), 0 * argument
-    polynomials, *waves = lax.scan(climb, first, length=order + 1, unroll=order < 12)[1]
-    repetitions = np.array([q for _, q in indices(family, order)])
-    mixing = (_coefficients(family, order) * weights(family, order, radius)).astype(x.dtype)
-
-    def mixed(wave: Array) -> Array:
-        sums = jnp.einsum("nbp,qbp->bnq", polynomials, wave, precision="highest")
-        return (sums[..., repetitions] * mixing).sum(1).reshape(*batch, len(repetitions))
-
-    return mixed(waves[0]), mixed(waves[1])
+    polynomials, *parts = lax.scan(climb, first, length=order + 1, unroll=order < 12)[1]
+    polynomials, waves = polynomials.swapaxes(0, 1), jnp.concatenate(parts).swapaxes(0, 1)
+    sums = jnp.einsum("bnp,bqp->bnq", polynomials, waves, precision="highest")
+    own_wave = np.arange(order + 1)[:, None] == [q for _, q in indices(family, order)]
+    mixing = (_coefficients(family, order) * weights(family, order, radius))[:, None] * own_wave
+    sums = sums.reshape(*batch, order + 1, 2, order + 1)
+    both = jnp.einsum("...nrq,nqk->r...k", sums, mixing.astype(x.dtype), precision="highest")
+    return both[0], both[1]
