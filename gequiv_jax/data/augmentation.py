@@ -9,27 +9,42 @@ from jax import Array, lax
 from gequiv_jax import groups
 from gequiv_jax.ops.fields import example_keys
 
-AUGMENTATIONS = "crop", "flip", "rotate", "affine", "elastic"
+AUGMENTATIONS = "crop", "flip", "rotate", "affine", "elastic", "recenter"
 CROP_PADDING = 4
 # Deviations: of the entries of the linear map, and of displacements as a share of the side.
-AFFINE_STRETCH, AFFINE_SHIFT, ELASTIC_SHIFT = 0.06, 0.02, 0.025
+AFFINE_STRETCH, AFFINE_SHIFT, ELASTIC_SHIFT = 0.06, 0.02, 0.04
+
+
+def _center_of_brightness(image: Array, pixels: Array, darkest: Array) -> Array:
+    mass = (image - darkest).sum(-1)
+    return (mass * pixels).sum((1, 2), keepdims=True) / jnp.maximum(mass.sum(), 1e-6)
 
 
 def _warp(key: Array, image: Array, kinds: Sequence[str]) -> Array:
     """Rotation, stretch and elastic bending, with one interpolation for all three."""
     size, keys = image.shape[:2], jax.random.split(key, 3)
-    grid = jnp.stack(jnp.meshgrid(*(jnp.arange(n) - (n - 1) / 2 for n in size), indexing="ij"))
+    pixels = jnp.stack(jnp.meshgrid(*(jnp.arange(n) - (n - 1) / 2 for n in size), indexing="ij"))
+    grid = pixels
     if "elastic" in kinds:
         bends = jax.image.resize(jax.random.normal(keys[0], (2, 5, 5)), (2, *size), "cubic")
-        grid += ELASTIC_SHIFT * min(size) * bends
+        # The strength varies, so that training also sees images that are hardly bent.
+        strength = jax.random.uniform(jax.random.fold_in(keys[0], 1), maxval=ELASTIC_SHIFT)
+        grid += strength * min(size) * bends
     if "affine" in kinds:
         a, b, shift = jax.random.normal(keys[1], (3, 2, 1, 1))
         grid += AFFINE_STRETCH * (a * grid[0] + b * grid[1]) + AFFINE_SHIFT * min(size) * shift
-    rows, columns = grid
-    if "rotate" in kinds:
-        angle = jax.random.uniform(keys[2], maxval=2 * jnp.pi)
-        cos, sin = jnp.cos(angle), jnp.sin(angle)
-        rows, columns = cos * rows + sin * columns, cos * columns - sin * rows
+    angle = jax.random.uniform(keys[2], maxval=2 * jnp.pi) if "rotate" in kinds else 0.0
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+
+    def turned(points: Array) -> tuple[Array, Array]:
+        return cos * points[0] + sin * points[1], cos * points[1] - sin * points[0]
+
+    rows, columns = turned(grid)
+    if "recenter" in kinds:
+        trial = groups.warp(image, rows, columns, "reflect")
+        old, new = (_center_of_brightness(x, pixels, image.min((0, 1))) for x in (image, trial))
+        down, right = turned(new)
+        rows, columns = rows + down - old[0], columns + right - old[1]
     return groups.warp(image, rows, columns, "reflect").astype(image.dtype)
 
 
@@ -37,7 +52,8 @@ def augment(key: Array, images: Array, kinds: Sequence[str], axis_name: str | No
     """Applies some of `AUGMENTATIONS` to float images `[N, H, W, C]`, with a draw for each image.
 
     "crop" pads by 4 zeros and crops back, "flip" mirrors left and right, "rotate" turns by any
-    angle, "affine" stretches and shifts slightly, and "elastic" bends slightly.
+    angle, "affine" stretches and shifts slightly, and "elastic" bends slightly. "recenter" undoes
+    the shift of the centre of brightness that those two cause, for subjects that come centred.
     """
     if unknown := set(kinds) - set(AUGMENTATIONS):
         raise ValueError(f"Expected augmentations among {', '.join(AUGMENTATIONS)}, got {unknown}.")

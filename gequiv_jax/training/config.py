@@ -30,7 +30,9 @@ class Config:
     train_size: int | None = _setting(None, "train on about this many examples", low=2)
     image_size: int | None = _setting(None, "scale the shorter side to this", low=1, below=4097)
     memory_gb: float = _setting(2.0, "stream images that need more memory than this", low=0)
-    augment: str | None = _setting(None, "none, or some of crop,flip,rotate,affine,elastic")
+    augment: str | None = _setting(
+        None, "none, or some of crop,flip,rotate,affine,elastic,recenter"
+    )
 
     model: str | None = _setting(None, "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet")
     group: str = _setting("p4", "z2 (plain), p4, p4m, cN or dN")

@@ -21,17 +21,17 @@ RECIPES: dict[str, dict[str, Any]] = {
     "digits": {},
     "rotmnist_small": {
         **_RINGNET,
-        "model_options": json.dumps({"stages": [[6], [8, 8], [8, 8]], "hidden": 32}),
-        "augment": "rotate,affine",
-        "epochs": 60,
+        "model_options": json.dumps({"stages": [[6], [8, 8], [8, 8]], "hidden": 32, "trim": 2}),
+        "augment": "rotate,affine,recenter",
+        "epochs": 40,
     },
     "rotmnist_best": {
         **_RINGNET,
         "model_options": json.dumps(
-            {"stages": [[10], [16, 16], [24, 24]], "hidden": 128, "head_dropout": 0.2}
+            {"stages": [[10], [16, 16], [24, 24]], "hidden": 128, "head_dropout": 0.2, "trim": 2}
         ),
-        "augment": "rotate,affine,elastic",
-        "epochs": 50,
+        "augment": "rotate,affine,elastic,recenter",
+        "epochs": 60,
     },
     "singh_mnist": {
         **_ROTATED_MNIST,
