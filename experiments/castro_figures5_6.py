@@ -10,7 +10,7 @@ STRATEGIES = "hard", "decay", "align", "comp"
 
 def main() -> None:
     base, script = protocols.castro(_DATASET.value), f"castro_figures5_6_{_DATASET.value}"
-    counts = grid.choose((2, 3, 4, 5), (2, 4, 5))
+    counts = grid.choose((2, 3, 4, 5), (2, 4))
     settings = {"baseline": base | {"strategy": "baseline", "blocks": 2}}
     settings |= {
         f"{s} {n}": base | {"strategy": s, "blocks": n} for s in STRATEGIES for n in counts

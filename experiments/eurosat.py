@@ -15,7 +15,7 @@ def main() -> None:
     base |= grid.choose({"width": 0.5}, {"width": 0.125, "image_size": 32, "optimizer": "adamw"})
     sizes, examples = (
         grid.choose((100, 300, 1000, 3000, 10_000), (100, 500, 2000)),
-        grid.choose(10**6, 40_000),
+        grid.choose(10**6, 30_000),
     )
     settings = {
         f"{model} {n}": base | own | {"train_size": n, "epochs": min(200, examples // n)}

@@ -19,9 +19,9 @@ def singh_mnist() -> dict[str, Any]:
 
 
 def singh_cifar() -> dict[str, Any]:
-    """Reduced: a quarter of the width and of the images, 6 epochs of AdamW, and no dropout."""
-    reduced = {"width": 0.25, "train_size": 10_000, "epochs": 6, "batch_size": 64, "dropout": 0.0}
-    reduced |= {"optimizer": "adamw", "learning_rate": 1e-2, "schedule": "cosine"}
+    """Reduced: an eighth of the width, 10,000 images, 4 epochs of AdamW, and no dropout."""
+    reduced = {"width": 0.125, "train_size": 10_000, "epochs": 4, "batch_size": 64}
+    reduced |= {"dropout": 0.0, "optimizer": "adamw", "learning_rate": 1e-2, "schedule": "cosine"}
     return RECIPES["singh_cifar"] | {"validation_fraction": 0.2} | grid.choose({}, reduced)
 
 

@@ -26,8 +26,8 @@ STRATEGIES = {
     "decay": Strategy("free", 0.1),
     "align": Strategy("free", 1.0),
     "comp": Strategy("residue", 1.0),
-    "fixed": Strategy("start_hard", 0.01),
-    "learn": Strategy("start_hard", 0.001),
+    "fixed": Strategy("start_hard", 0.001),
+    "learn": Strategy("start_hard", 0.01),
 }
 
 
