@@ -19,14 +19,21 @@ CHUNK_VALUES = 400_000
 LANE_VALUES = 100_000
 # Each thread's chunk is compiled apart.
 MAX_THREADS = 8
+# A transformed kernel of more values than this is made in parts, each for about this many tiles.
+WIDE_WEIGHTS, WIDE_TILES = 1_000_000, 512
 # Pixels with fewer channels than this are too short to copy one at a time.
 SHORT_PIXEL = 16
-# XLA's own convolution is at its best on long rows, and its worst on windows of few values.
-LONG_ROW, SMALL_WINDOW = 64, 100
-# What moving a value costs, in multiply-adds of a large matrix product.
-GATHER_COST = 50
-PASS_COST = 12
-KERNEL_COST = 160
+# XLA does not vectorise a weighted sum of shorter runs than this.
+SHORT_RUN = 24
+# What a value costs, in multiply-adds of a large matrix product. These are least-squares fits to
+# the times of every plan on random shapes.
+GATHER_COST, COPY_COST, PRODUCT_COST = 16, 18, 23
+MIX_COST, SHORT_MIX_COST = 12, 45
+POINT_COST, PATCH_WEIGHT_COST = 35, 120
+
+
+def _in_vectors(channels: int) -> int:
+    return -(-channels // 16) * 16
 
 
 def cores() -> int:
@@ -40,12 +47,15 @@ def threads() -> int:
 
 
 class Plan(NamedTuple):
-    """The algorithms of both axes. Untransformed, they reduce to patches times a matrix."""
+    """A layer's sizes, and an algorithm for each axis. Untransformed, they reduce to patches."""
 
     rows: Algorithm
     columns: Algorithm
     transformed: bool
     tiles: tuple[int, int]
+    batch: int
+    fan_in: int
+    fan_out: int
 
     @property
     def patch(self) -> int:
@@ -60,6 +70,17 @@ class Plan(NamedTuple):
         return self.rows.tile * self.columns.tile
 
     @property
+    def weights(self) -> int:
+        """The size of the prepared kernel, which is also the multiply-adds of a tile."""
+        points = self.rank if self.transformed else self.patch * self.tile
+        return points * self.fan_in * self.fan_out
+
+    @property
+    def wide(self) -> bool:
+        """Whether the transformed kernel is too large to keep whole."""
+        return self.transformed and self.weights > WIDE_WEIGHTS
+
+    @property
     def grids(self) -> tuple[Grid, Grid]:
         """The windows of the input that the tiles read, and of the output that they fill."""
         axes = list(zip((self.rows, self.columns), self.tiles, strict=True))
@@ -67,40 +88,53 @@ class Plan(NamedTuple):
         filled = [Windows(np.arange(a.tile), a.tile, count) for a, count in axes]
         return (read[0], read[1]), (filled[0], filled[1])
 
-    def cost(self, batch: int, fan_in: int, fan_out: int) -> float:
-        """Estimated time, in multiply-adds."""
-        products = (self.rank if self.transformed else self.patch * self.tile) * fan_in * fan_out
-        each = products + GATHER_COST * self.patch * fan_in + PASS_COST * self.tile * fan_out
-        if self.transformed:
-            each += self.rank * (self.patch + 2 * PASS_COST) * fan_in
-            each += self.rank * (self.tile + 2 * PASS_COST) * fan_out
-        transforms_kernel = self.transformed or self.tile > 1
-        return batch * math.prod(self.tiles) * each + transforms_kernel * KERNEL_COST * products
-
-    def chunks(self, batch: int, fan_in: int, fan_out: int, lanes: int) -> tuple[int, int, int]:
+    def chunks(self, lanes: int) -> tuple[int, int, int]:
         """The number of rounds, the chunks side by side in each, and their rows of tiles."""
+        rows, fans = self.batch * self.tiles[0], (self.fan_in, self.fan_out)
         if self.transformed:
-            values = self.rank * max(fan_in, fan_out)
+            values = self.rank * max(fans)
+        elif self.tile == 1 and self.patch * self.fan_in <= self.fan_out:
+            return 1, 1, rows  # the patches take less room than a loop's copy of the output
         else:
-            values = max(self.patch * fan_in, self.tile * fan_out)
+            values = max(self.patch * self.fan_in, self.tile * self.fan_out)
         # Every chunk reads the whole kernel, so wide layers need more tiles than the cache holds.
-        tiles = max(CHUNK_VALUES // values, min(fan_in, fan_out, 512))
-        rows = batch * self.tiles[0]
+        tiles = WIDE_TILES if self.wide else max(CHUNK_VALUES // values, min(*fans, WIDE_TILES))
         work = rows * self.tiles[1] * values
-        lanes = max(1, min(lanes, rows, work // LANE_VALUES))
+        lanes = 1 if self.wide else max(1, min(lanes, rows, work // LANE_VALUES))
         least = math.ceil(rows / lanes / math.ceil(tiles / self.tiles[1]))
         count = next((n for n in range(least, 2 * least) if rows % (n * lanes) == 0), least)
         return count, lanes, math.ceil(rows / (count * lanes))
 
+    def cost(self) -> float:
+        """Estimated time, in multiply-adds."""
+        fan_in, fan_out, rounds = self.fan_in, self.fan_out, self.chunks(1)[0]
+        if self.transformed:
+            each = self.rank * (fan_in * _in_vectors(fan_out) + PRODUCT_COST * fan_out)
+            for fan, last, side in (
+                (fan_in, self.rank, self.columns.step),
+                (fan_out, self.tile, self.columns.tile),
+            ):
+                each += MIX_COST * fan * (last + self.rows.rank * side)
+                each += SHORT_MIX_COST * fan * last * (fan < SHORT_RUN)
+            kernel = POINT_COST * (rounds if self.wide else 1)
+        else:
+            each = self.patch * fan_in * (_in_vectors(self.tile * fan_out) + GATHER_COST)
+            each += self.tile * fan_out * (PRODUCT_COST + COPY_COST * (rounds > 1))
+            kernel = PATCH_WEIGHT_COST * (self.tile > 1)
+        return self.batch * math.prod(self.tiles) * each + kernel * self.weights
+
 
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
-    """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying."""
+    """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying.
+
+    It is at its worst on windows of few values, and on maps that are mostly padding.
+    """
     window = fan_in * axes[0].taps * axes[1].taps
-    if window < SMALL_WINDOW or any(a.spread > 1 or a.dilation > 1 for a in axes):
+    if window < 100 or any(a.spread > 1 or a.dilation > 1 or a.inputs < 2 * a.taps for a in axes):
         return False
-    direct = batch * window * fan_out * axes[0].outputs * axes[1].outputs
-    cost = choose(axes, batch, fan_in, fan_out).cost(batch, fan_in, fan_out)
-    return cost > (1.5 if axes[1].outputs >= LONG_ROW else 2.5) * direct
+    direct = batch * axes[0].outputs * axes[1].outputs * window * (_in_vectors(fan_out) + 12)
+    cost = choose(axes, batch, fan_in, fan_out).cost()
+    return fan_out < 8 or (12 <= fan_in <= 32 and cost > 0.85 * direct)
 
 
 def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:
@@ -111,15 +145,17 @@ def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:
     return fan_in >= SHORT_PIXEL or fan_out < 4 * fan_in
 
 
+def candidates(axes: Axes, batch: int, fan_in: int, fan_out: int) -> list[Plan]:
+    """Every size of tile, with and without transforms."""
+    found = []
+    for run in (1,) if any(axis.dilation > 1 for axis in axes) else (1, 2, 3, 4):
+        rows, columns = (algorithm(axis, run) for axis in axes)
+        tiles = math.ceil(axes[0].outputs / rows.tile), math.ceil(axes[1].outputs / columns.tile)
+        found += [Plan(rows, columns, t, tiles, batch, fan_in, fan_out) for t in (False, True)]
+    return found
+
+
 @functools.lru_cache(maxsize=1024)
 def choose(axes: Axes, batch: int, fan_in: int, fan_out: int) -> Plan:
     """The plan of least estimated cost."""
-
-    def plan(run: int, transformed: bool) -> Plan:
-        rows, columns = (algorithm(axis, run) for axis in axes)
-        tiles = math.ceil(axes[0].outputs / rows.tile), math.ceil(axes[1].outputs / columns.tile)
-        return Plan(rows, columns, transformed, tiles)
-
-    runs = (1,) if any(axis.dilation > 1 for axis in axes) else (1, 2, 3, 4)
-    plans = [plan(run, transformed) for transformed in (False, True) for run in runs]
-    return min(plans, key=lambda candidate: candidate.cost(batch, fan_in, fan_out))
+    return min(candidates(axes, batch, fan_in, fan_out), key=Plan.cost)

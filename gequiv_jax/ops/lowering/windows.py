@@ -35,20 +35,20 @@ def padded(x: Array, grid: Grid) -> tuple[Array, Grid]:
     return x.reshape(*x.shape[:2], -1, channels), (rows, columns)
 
 
-def gather(x: Array, grid: Grid, strips: Array, pixels_first: bool) -> Array:
-    """The windows of some rows of tiles, counted through the batch, and zero outside `x`.
+def gather(x: Array, grid: Grid, strips: Array) -> Array:
+    """The windows of some strips as `[tiles, window * C]`, zero outside `x`.
 
-    Returns `[window, tiles, C]` if `pixels_first`, and otherwise `[tiles, window * C]`.
+    A strip is a row of tiles. Strips are counted through the batch.
     """
     batch, height, width, channels = x.shape
     overhangs = max(*grid[0].margins(height), *grid[1].margins(width)) > 0
     down, right, run = grid[0].offsets, grid[1].offsets, channels
-    if not (pixels_first or overhangs) and (np.diff(right) == 1).all():
+    if not overhangs and (np.diff(right) == 1).all():
         right, run = right[:1], len(right) * channels
     counters: tuple[Any, ...] = strips, np.arange(grid[1].number), down, right
     strip, tile, row, column = (
         values.astype(np.int32).reshape([-1 if axis == place else 1 for axis in range(4)])
-        for values, place in zip(counters, (2, 3, 0, 1) if pixels_first else range(4), strict=True)
+        for place, values in enumerate(counters)
     )
     image, strip = (divide(strip, np.int32(grid[0].number)) for divide in (lax.div, lax.rem))
     row, column = strip * grid[0].step + row, tile * grid[1].step + column
@@ -61,5 +61,4 @@ def gather(x: Array, grid: Grid, strips: Array, pixels_first: bool) -> Array:
         return jnp.where(index >= 0, lax.gather(x.ravel(), index, numbers, (run,), mode="clip"), 0)
 
     # Fused with the reshapes around it, a copy of whole rows becomes a slow scalar loop.
-    found, tiles = fences.apart(copy), len(strips) * grid[1].number
-    return found.reshape(-1, tiles, channels) if pixels_first else found.reshape(tiles, -1)
+    return fences.apart(copy).reshape(len(strips) * grid[1].number, -1)

@@ -1,0 +1,138 @@
+"""The ways to compute one chunk of a convolution, and of its kernel's gradient."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from gequiv_jax.ops.lowering import transforms, windows
+from gequiv_jax.ops.lowering.plans import SHORT_PIXEL, Plan
+from gequiv_jax.ops.lowering.transforms import Points
+
+Found = tuple[Array | None, Array | None]
+_matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+def _outer_sum(tiles: Array, dy: Array) -> Array:
+    return jnp.einsum("...ti,...to->...io", tiles, dy, precision="highest")
+
+
+@dataclasses.dataclass
+class Route:
+    """`chunk(strips, prepare(kernel))` gives those strips of the output, `[rows, width, Co]`.
+
+    With a `cotangent` it also gives their share of the prepared kernel's gradient. Both come from
+    the same tiles of `x`. `kept` is called on each temporary.
+    """
+
+    plan: Plan
+    x: Array
+    cotangent: Array | None
+    output: bool
+    width: int
+    kept: Callable[[Array], Array]
+
+    def prepare(self, kernel: Array) -> Array:
+        """What all chunks need of the kernel."""
+        return kernel
+
+    def chunk(self, strips: Array, prepared: Array) -> Found:
+        raise NotImplementedError
+
+
+class Patches(Route):
+    """Each patch of the input times one matrix."""
+
+    def __init__(self, plan: Plan, x: Array, *others: object) -> None:
+        self.grid = plan.grids[0]
+        if x.shape[-1] < SHORT_PIXEL:
+            x, self.grid = windows.padded(x, self.grid)
+        super().__init__(plan, x, *others)  # type: ignore[arg-type]
+
+    def prepare(self, kernel: Array) -> Array:
+        """The kernel as `[patch * Ci, tile * Co]`."""
+        plan = self.plan
+        if plan.tile > 1 or plan.patch != kernel.shape[0] * kernel.shape[1]:
+            rows, columns = (
+                np.einsum("rp,rk,tr->ptk", a.encode, a.kernel, a.decode).astype(kernel.dtype)
+                for a in (plan.rows, plan.columns)
+            )
+            kernel = jnp.einsum("ptk,qul,klio->pqituo", rows, columns, kernel, precision="highest")
+        return kernel.reshape(-1, plan.tile * kernel.shape[-1])
+
+    def chunk(self, strips: Array, prepared: Array) -> Found:
+        plan, y, change = self.plan, None, None
+        patches = self.kept(windows.gather(self.x, self.grid, strips))
+        if self.output:
+            y = self.kept(_matmul(patches, prepared))
+            y = y.reshape(len(strips), plan.tiles[1], plan.rows.tile, -1).swapaxes(1, 2)
+            y = y.reshape(len(strips) * plan.rows.tile, plan.tiles[1] * plan.columns.tile, -1)
+            y = y[:, : self.width]
+        if self.cotangent is not None:
+            dy = self.kept(windows.gather(self.cotangent, plan.grids[1], strips))
+            change = self.kept(_outer_sum(patches, dy))
+        return y, change
+
+
+class Tiles(Route):
+    """A fast algorithm: one matrix product for each point of the transformed tiles."""
+
+    def prepare(self, kernel: Array) -> Array:
+        """The kernel as `[points, Ci, Co]`."""
+        return self._transform(kernel, np.arange(self.plan.rows.rank))
+
+    def chunk(self, strips: Array, prepared: Array) -> Found:
+        half, change = self._multiply(strips, np.arange(self.plan.rows.rank), prepared)
+        return self._finish(strips, half), change
+
+    def _transform(self, kernel: Array, points: Points) -> Array:
+        rows, columns = self.plan.rows, self.plan.columns
+        both = np.kron(rows.kernel, columns.kernel).reshape(rows.rank, columns.rank, -1)
+        matrix = jnp.asarray(both, kernel.dtype)[points].reshape(-1, both.shape[-1])
+        return _matmul(matrix, kernel.reshape(matrix.shape[1], -1)).reshape(-1, *kernel.shape[2:])
+
+    def _multiply(self, strips: Array, points: Points, prepared: Array) -> Found:
+        """The work on these of the rows' points, with the output decoded along its columns."""
+        rows, columns, half, change = self.plan.rows, self.plan.columns, None, None
+        read, filled = self.plan.grids
+        encode = functools.partial(transforms.encode, strips=strips, points=points, kept=self.kept)
+        tiles = encode(self.x, read, rows.encode, columns.encode)
+        if self.output:
+            products = self.kept(_matmul(tiles, prepared))
+            half = self.kept(transforms.decode_columns(products, columns.decode, self.width))
+        if self.cotangent is not None:
+            dy = encode(self.cotangent, filled, rows.decode.T, columns.decode.T)
+            change = self.kept(_outer_sum(tiles, dy))
+        return half, change
+
+    def _finish(self, strips: Array, half: Array | None) -> Array | None:
+        decode = self.plan.rows.decode
+        return None if half is None else transforms.decode_rows(half, decode, len(strips))
+
+
+class WideTiles(Tiles):
+    """The same, a row of points at a time: all of a wide kernel's would not fit the cache."""
+
+    def prepare(self, kernel: Array) -> Array:
+        return kernel
+
+    def chunk(self, strips: Array, prepared: Array) -> Found:
+        run = len(strips) * prepared.shape[-1]
+
+        def add(point: Array, totals: tuple) -> Found:
+            points, (half, change) = jnp.int32(point)[None], totals
+            some, pull_back = jax.vjp(functools.partial(self._transform, points=points), prepared)
+            part, more = self._multiply(strips, points, some)
+            if part is not None:
+                half = lax.dynamic_update_slice_in_dim(half, part, point * run, 1)
+            return half, None if more is None else change + pull_back(more)[0]
+
+        shape = self.width, self.plan.rows.rank * run
+        half = jnp.zeros(shape, prepared.dtype) if self.output else None
+        change = None if self.cotangent is None else jnp.zeros_like(prepared)
+        half, change = lax.fori_loop(0, self.plan.rows.rank, add, (half, change))
+        return self._finish(strips, half), change
