@@ -1,4 +1,4 @@
-"""Inference on a CPU in chunks of images, whose feature maps stay in cache.
+"""Inference on a CPU in chunks of images, whose temporaries stay small.
 
 XLA takes a call's temporaries as one block. glibc maps a block of over 32 MB afresh for each call,
 and its page faults then cost as much as the arithmetic.
@@ -15,8 +15,8 @@ from jax import Array, lax
 
 from gequiv_jax.ops.lowering import is_local
 
-# The values in a chunk's largest feature map.
-MAP_VALUES = 2**19
+# The values in a chunk's largest feature map. The temporaries come to about three such maps.
+MAP_VALUES = 2**21
 
 
 def can_split(images: Any) -> bool:
@@ -37,17 +37,17 @@ def can_split(images: Any) -> bool:
 def chunk_size(maps: Any, params: Any, orientations: int) -> int:
     """How many images to take at once, given the shapes of one image's feature maps.
 
-    Each chunk reads every kernel stack, so wide models take more.
+    Each chunk makes every kernel stack, so wide models take more.
     """
     largest = max(leaf.size for leaf in jax.tree.leaves(maps))
     stacks = orientations * sum(leaf.size for leaf in jax.tree.leaves(params))
-    return max(1, max(MAP_VALUES, stacks // 2) // largest)
+    return max(1, max(MAP_VALUES, stacks) // largest)
 
 
 def in_chunks(function: Callable[[Array], Any], images: Array, size: int) -> Any:
-    """`function(images)`, in equal chunks of about `size`. The last may repeat some images."""
-    count = len(images) // size
-    if count < 2:
+    """`function(images)`, in equal chunks of at most `size`. The last may repeat some images."""
+    count = math.ceil(len(images) / size)
+    if count == 1:
         return function(images)
     size = math.ceil(len(images) / count)
     rows = jnp.arange(math.ceil(len(images) / size) * size).reshape(-1, size)

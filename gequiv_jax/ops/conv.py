@@ -118,7 +118,7 @@ def _on_group(
         expected = f"a feature map [..., H, W, G={order}, C={fields}] on {group}"
         shapes.check(x, (..., None, None, order, fields), expected)
         x = swap(merge_group(x), order, splits)
-    y = layer(x, swap(expand_kernel(kernel, group), order, splits))
+    y = layer(x, swap(expand_kernel(lowering.deferred(kernel, x), group), order, splits))
     return split_group(swap(y, splits, order), group)
 
 

@@ -1,6 +1,7 @@
 """Spatial pooling that samples symmetrically about the middle of the map."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
@@ -36,13 +37,13 @@ def _taps(
 
 def neighbour_mean(x: Array, pads: Sequence[tuple[int, int] | None]) -> Array:
     """Pads, then averages adjacent pixels, on each axis of `[N, H, W, C]` that has `pads`."""
-    widened = {axis: pad for axis, pad in enumerate(pads, 1) if pad is not None}
-    if not widened:
+    if not any(pads):
         return x
-    parts = [lax.pad(x, x.dtype.type(0), [(*widened.get(i, (0, 0)), 0) for i in range(4)])]
-    for axis in widened:
-        ends = (1, None), (0, -1)
-        parts = [lax.slice_in_dim(part, a, b, 1, axis) for part in parts for a, b in ends]
+    shifts = [[(p[0] - 1, p[1], 0), (p[0], p[1] - 1, 0)] if p else [(0, 0, 0)] for p in pads]
+    parts = [
+        lax.pad(x, x.dtype.type(0), [(0, 0, 0), *both, (0, 0, 0)])
+        for both in itertools.product(*shifts)
+    ]
     return functools.reduce(jnp.add, parts) / len(parts)
 
 

@@ -18,8 +18,8 @@ from gequiv_jax.data.arrays import as_images
 from gequiv_jax.training.checkpoints import Checkpoints
 from gequiv_jax.training.run_folder import PathLike, RunFolder
 
-# On a CPU, a device takes batches of about this many pixels, so that the feature maps stay in
-# cache. But it takes at least 8 images of up to 512x512, as each batch transforms the kernels.
+# On a CPU, a device takes batches of about this many pixels, as padding the last one costs time.
+# But it takes at least 8 images of up to 512x512, as each batch transforms the kernels.
 _CPU_PIXELS, _MOST_PIXELS, _LEAST_IMAGES = 2**16, 2**21, 8
 
 

@@ -52,4 +52,4 @@ def test_training_interceptors_and_small_batches_see_the_whole_batch():
 
     assert not is_chunked(watched, x) and set(seen) == {11}
     assert not is_chunked(lambda x: NET.apply(variables, x, True, mutable="batch_stats"), x)
-    assert not is_chunked(lambda x: NET.apply(variables, x), x[:5])
+    assert not is_chunked(lambda x: NET.apply(variables, x), x[:3])

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from gequiv_jax import ops
 from gequiv_jax.ops import lowering
-from gequiv_jax.ops.lowering import Axis, algorithms, plans
+from gequiv_jax.ops.lowering import Axis, algorithms, plans, tiled
 from tests.support import assert_close, normal
 
 
@@ -76,6 +77,22 @@ def test_random_shapes_match_in_double_precision(seed, x64):
     assert_close(with_gradients(lowering.convolve, axes)(x, kernel), expected, 1e-11)
 
 
+@pytest.mark.parametrize("axes", [square(9, 9, 3, 1), square(17, 7, 5, 0, stride=2)])
+@pytest.mark.parametrize("route", ["patches", "tiles", "wide"])
+def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkeypatch):
+    monkeypatch.setattr(plans, "WIDE_WEIGHTS", 0 if route == "wide" else 10**9)
+    plan = plans.candidates(axes, 7, 16, 12)[2 if route == "patches" else 5]
+    # Chunks of four strips end within images, and the last lies partly or wholly past the batch.
+    lanes = 1 if plan.wide else 2
+    chunks = 7 * plan.tiles[0] // (4 * lanes) + 1, lanes, 4
+    monkeypatch.setattr(plans.Plan, "chunks", lambda *_: chunks)
+    assert (plan.transformed, plan.wide) == (route != "patches", route == "wide")
+    x, kernel = normal(7, *(a.inputs for a in axes), 16), normal(*(a.taps for a in axes), 16, 12)
+    y, pull = jax.vjp(lambda k: lowering.reference(x, k, axes), kernel)
+    found = jax.jit(lambda *args: tiled.follow(plan, *args, axes, True))(x, kernel, jnp.cos(y))
+    assert_close(found, (y, *pull(jnp.cos(y))))
+
+
 AXES, X, KERNEL = square(8, 8, 3, 1), normal(2, 32, 8, 8, 32), normal(2, 3, 3, 32, 32) / 17
 
 
@@ -89,12 +106,24 @@ def test_the_case_for_transformations_uses_a_fast_algorithm():
         lambda loss: jax.jit(jax.vmap(jax.grad(loss, (0, 1))))(X, KERNEL),
         lambda loss: jax.jit(jax.vmap(jax.grad(loss, 1), (0, None)))(X, KERNEL[0]),
         lambda loss: jax.jit(jax.grad(lambda k: jax.vmap(loss, (None, 0))(X[0], k).sum()))(KERNEL),
+        lambda loss: jax.jit(jax.grad(lambda *a: jax.vmap(loss, (1, None))(*a).sum(), (0, 1)))(
+            X.swapaxes(0, 1), KERNEL[0]
+        ),
         lambda loss: jax.pmap(jax.grad(loss, (0, 1)))(X, KERNEL),
         lambda loss: jax.jit(jax.grad(jax.checkpoint(loss)))(X[0], KERNEL[0]),
         lambda loss: jax.jvp(jax.jit(jax.grad(loss, (0, 1))), (X[0], KERNEL[0]), (X[1], KERNEL[1])),
         lambda loss: jax.jit(jax.grad(lambda k: jnp.sum(jax.grad(loss)(X[0], k) ** 2)))(KERNEL[0]),
     ],
-    ids=["vmap", "per-example", "ensemble", "pmap", "remat", "forward-reverse", "reverse-reverse"],
+    ids=[
+        "vmap",
+        "per-example",
+        "ensemble",
+        "mapped-images",
+        "pmap",
+        "remat",
+        "forward-reverse",
+        "reverse-reverse",
+    ],
 )
 def test_transformations_match_the_reference(transformed):
     def loss(conv, x, kernel):
@@ -111,6 +140,16 @@ def test_a_sharded_batch_gives_the_same_result(kind):
     with jax.set_mesh(mesh):
         found = jax.jit(lambda x: lowering.convolve(x, KERNEL[0], AXES))(x)
     assert_close(found, lowering.reference(X[0], KERNEL[0], AXES))
+
+
+def test_vmap_over_images_is_one_convolution_with_one_kernel_stack():
+    def layer(x):
+        return ops.lifting_conv(x, KERNEL[0], "p4")
+
+    equations = jax.make_jaxpr(jax.vmap(layer))(X).eqns
+    (conv,) = (e for e in equations if e.primitive.name == "gequiv_conv")
+    assert [v.aval.shape for v in conv.invars] == [(64, 8, 8, 32), (3, 3, 32, 128)]
+    assert_close(jax.jit(jax.vmap(layer))(X), jnp.stack([layer(x) for x in X]))
 
 
 def test_a_nan_stays_in_its_own_image():

@@ -81,14 +81,6 @@ def toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return np.linalg.inv(evaluate(size)).T, evaluate(taps), evaluate(outputs).T
 
 
-def sparse(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and values of each row's non-zero entries, as `[terms, rows]`."""
-    matrix = np.where(np.abs(matrix) > 1e-13, matrix, 0)
-    terms = np.count_nonzero(matrix, axis=1).max()
-    columns = np.argsort(matrix == 0, axis=1, kind="stable")[:, :terms]
-    return columns.T, np.take_along_axis(matrix, columns, 1).T
-
-
 @functools.lru_cache(maxsize=1024)
 def algorithm(axis: Axis, run: int) -> Algorithm:
     """Splits an axis into unit-stride phases and filters `run` outputs of each at once.

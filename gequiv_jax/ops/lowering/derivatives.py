@@ -1,16 +1,16 @@
-"""Derivatives of the tiled convolution.
+"""The tiled convolution as a JAX primitive, with its derivatives and its rule for `vmap`.
 
 Autodiff would turn its gathers into slow scatters, and a custom VJP would forbid forward mode.
-So the tangent is a primitive, whose transpose is another tiled convolution.
+So the tangent is a primitive too, whose transpose is another tiled convolution.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -21,18 +21,22 @@ from gequiv_jax.ops.lowering.tiled import correlate
 Moving = tuple[bool, bool]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def tiled_conv(x: Array, kernel: Array, axes: Axes) -> Any:
+def tiled_conv(x: Array, kernel: Array, axes: Axes) -> Array:
     """`[N, H, W, Ci]` with `[kh, kw, Ci, Co]`, differentiable in both modes to any order."""
+    return _conv_p.bind(x, kernel, axes=axes)
+
+
+def _conv(x: Array, kernel: Array, *, axes: Axes) -> Any:
     if xla_is_faster(axes, len(x), *kernel.shape[2:]):
         return reference(x, kernel, axes)
     return correlate(x, kernel, None, axes)[0]
 
 
-def _jvp(axes: Axes, primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    moving = tuple(not isinstance(t, SymbolicZero) for t in tangents)
-    given = [t for t in tangents if not isinstance(t, SymbolicZero)]
-    return tiled_conv(*primals, axes), _tangent_p.bind(*primals, *given, axes=axes, moving=moving)
+def _jvp(primals: Any, tangents: Any, *, axes: Axes) -> tuple[Array, Array]:
+    moving = tuple(not isinstance(t, ad.Zero) for t in tangents)
+    given = [t for t in tangents if not isinstance(t, ad.Zero)]
+    y = _conv_p.bind(*primals, axes=axes)
+    return y, _tangent_p.bind(*primals, *given, axes=axes, moving=moving)
 
 
 def _tangent(x: Array, kernel: Array, *tangents: Array, axes: Axes, moving: Moving) -> Array:
@@ -40,9 +44,9 @@ def _tangent(x: Array, kernel: Array, *tangents: Array, axes: Axes, moving: Movi
     return functools.reduce(jnp.add, (tiled_conv(*pair, axes) for pair in pairs))
 
 
-def _shape(x: Any, kernel: Any, *_: Any, axes: Axes, moving: Moving) -> Any:
-    shape = x.shape[0], axes[0].outputs, axes[1].outputs, kernel.shape[3]
-    return x.update(shape=shape, weak_type=False)
+def _second_jvp(primals: Any, tangents: Any, **params: Any) -> Any:
+    tangents = tuple(map(ad.instantiate_zeros, tangents))
+    return jax.jvp(functools.partial(_tangent, **params), tuple(primals), tangents)
 
 
 def _transpose(dy: Any, x: Array, kernel: Array, *tangents: Any, axes: Axes, moving: Moving) -> Any:
@@ -66,25 +70,34 @@ def _transpose(dy: Any, x: Array, kernel: Array, *tangents: Any, axes: Axes, mov
     ]
 
 
-def _second_jvp(primals: Any, tangents: Any, **params: Any) -> Any:
-    tangents = tuple(map(ad.instantiate_zeros, tangents))
-    return jax.jvp(functools.partial(_tangent, **params), tuple(primals), tangents)
+def _shape(x: Any, kernel: Any, *_: Any, axes: Axes, **__: Any) -> Any:
+    shape = x.shape[0], axes[0].outputs, axes[1].outputs, kernel.shape[3]
+    return x.update(shape=shape, weak_type=False)
 
 
-def _batch(args: Any, dims: Any, **params: Any) -> tuple[Array, int]:
+def _batch(primitive: Primitive, args: Any, dims: Any, **params: Any) -> tuple[Array, int]:
     mapped = {i: jnp.moveaxis(args[i], dim, 0) for i, dim in enumerate(dims) if dim is not None}
 
     def one(slices: dict[int, Array]) -> Array:
-        return _tangent_p.bind(*(slices.get(i, arg) for i, arg in enumerate(args)), **params)
+        return primitive.bind(*(slices.get(i, arg) for i, arg in enumerate(args)), **params)
 
-    return lax.map(one, mapped), 0
+    images = {0, 2} if params.get("moving", [False])[0] else {0}
+    if set(mapped) != images:
+        return lax.map(one, mapped), 0
+    y = one({i: lax.collapse(x, 0, 2) for i, x in mapped.items()})
+    return y.reshape(*mapped[0].shape[:2], *y.shape[1:]), 0
 
 
-tiled_conv.defjvp(_jvp, symbolic_zeros=True)
-_tangent_p = Primitive("gequiv_conv_tangent")
-_tangent_p.def_impl(_tangent)
-_tangent_p.def_abstract_eval(_shape)
-mlir.register_lowering(_tangent_p, mlir.lower_fun(_tangent, multiple_results=False))
-ad.primitive_jvps[_tangent_p] = _second_jvp
+def _primitive(name: str, function: Callable[..., Array], jvp: Callable[..., Any]) -> Primitive:
+    primitive = Primitive(name)
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(_shape)
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    ad.primitive_jvps[primitive] = jvp
+    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
+    return primitive
+
+
+_conv_p = _primitive("gequiv_conv", _conv, _jvp)
+_tangent_p = _primitive("gequiv_conv_tangent", _tangent, _second_jvp)
 ad.primitive_transposes[_tangent_p] = _transpose
-batching.primitive_batchers[_tangent_p] = _batch

@@ -27,6 +27,7 @@ def apart(function: Callable[[], Result]) -> Result:
     return lax.cond(_true(), traced, zeros)
 
 
+@jax.custom_batching.custom_vmap
 def zero_after(arrays: Sequence[Array]) -> Array:
     """An integer zero that exists only once all the arrays do, and keeps them until then."""
 
@@ -34,3 +35,13 @@ def zero_after(arrays: Sequence[Array]) -> Array:
         return jnp.stack([array.ravel()[0] > 0 for array in arrays]).any().astype(jnp.int32)
 
     return lax.cond(_true(), lambda: jnp.int32(0), read)
+
+
+@zero_after.def_vmap
+def _one_zero_for_all(_size: int, _batched: object, arrays: Sequence[Array]) -> tuple[Array, bool]:
+    return zero_after(arrays), False
+
+
+def after(first: Array, value: Array) -> Array:
+    """`value`, once `first` exists. XLA would start on it as early as it could."""
+    return value + zero_after([lax.stop_gradient(first)]).astype(value.dtype)

@@ -23,8 +23,8 @@ MAX_THREADS = 8
 WIDE_WEIGHTS, WIDE_TILES = 1_000_000, 512
 # Pixels with fewer channels than this are too short to copy one at a time.
 SHORT_PIXEL = 16
-# XLA does not vectorise a weighted sum of shorter runs than this.
-SHORT_RUN = 24
+# XLA does not vectorise a weighted sum of runs that reads fewer values than this.
+SHORT_SUM = 96
 # What a value costs, in multiply-adds of a large matrix product. These are least-squares fits to
 # the times of every plan on random shapes.
 GATHER_COST, COPY_COST, PRODUCT_COST = 16, 18, 23
@@ -115,7 +115,8 @@ class Plan(NamedTuple):
                 (fan_out, self.tile, self.columns.tile),
             ):
                 each += MIX_COST * fan * (last + self.rows.rank * side)
-                each += SHORT_MIX_COST * fan * last * (fan < SHORT_RUN)
+                short = fan * self.columns.rank < SHORT_SUM
+                each += last * (SHORT_MIX_COST * fan if short else MIX_COST * max(0, 32 - fan))
             kernel = POINT_COST * (rounds if self.wide else 1)
         else:
             each = self.patch * fan_in * (_in_vectors(self.tile * fan_out) + GATHER_COST)

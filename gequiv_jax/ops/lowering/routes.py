@@ -83,17 +83,12 @@ class Tiles(Route):
 
     def prepare(self, kernel: Array) -> Array:
         """The kernel as `[points, Ci, Co]`."""
-        return self._transform(kernel, np.arange(self.plan.rows.rank))
+        matrix = np.kron(self.plan.rows.kernel, self.plan.columns.kernel).astype(kernel.dtype)
+        return _matmul(matrix, kernel.reshape(matrix.shape[1], -1)).reshape(-1, *kernel.shape[2:])
 
     def chunk(self, strips: Array, prepared: Array) -> Found:
         half, change = self._multiply(strips, np.arange(self.plan.rows.rank), prepared)
         return self._finish(strips, half), change
-
-    def _transform(self, kernel: Array, points: Points) -> Array:
-        rows, columns = self.plan.rows, self.plan.columns
-        both = np.kron(rows.kernel, columns.kernel).reshape(rows.rank, columns.rank, -1)
-        matrix = jnp.asarray(both, kernel.dtype)[points].reshape(-1, both.shape[-1])
-        return _matmul(matrix, kernel.reshape(matrix.shape[1], -1)).reshape(-1, *kernel.shape[2:])
 
     def _multiply(self, strips: Array, points: Points, prepared: Array) -> Found:
         """The work on these of the rows' points, with the output decoded along its columns."""
@@ -120,12 +115,19 @@ class WideTiles(Tiles):
     def prepare(self, kernel: Array) -> Array:
         return kernel
 
+    def _transform(self, points: Array, kernel: Array) -> Array:
+        rows, columns = (
+            jnp.asarray(a.kernel, kernel.dtype) for a in (self.plan.rows, self.plan.columns)
+        )
+        row = _matmul(rows[points], kernel.reshape(len(kernel), -1))
+        return _matmul(columns, row.reshape(kernel.shape[1], -1)).reshape(-1, *kernel.shape[2:])
+
     def chunk(self, strips: Array, prepared: Array) -> Found:
         run = len(strips) * prepared.shape[-1]
 
         def add(point: Array, totals: tuple) -> Found:
             points, (half, change) = jnp.int32(point)[None], totals
-            some, pull_back = jax.vjp(functools.partial(self._transform, points=points), prepared)
+            some, pull_back = jax.vjp(functools.partial(self._transform, points), prepared)
             part, more = self._multiply(strips, points, some)
             if part is not None:
                 half = lax.dynamic_update_slice_in_dim(half, part, point * run, 1)

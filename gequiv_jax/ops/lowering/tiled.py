@@ -34,7 +34,7 @@ def follow(
     route = kind(plan, x, cotangent, output, axes[1].outputs, kept)
     # XLA would make whatever does not depend on `x` at the start of a step, for all layers at once.
     ready = fences.zero_after([x]).astype(x.dtype)
-    prepared, pull_back = jax.vjp(route.prepare, kernel + ready)
+    prepared, pull_back = jax.vjp(route.prepare, kernel if plan.wide else kernel + ready)
 
     def chunk(first: Array) -> routes.Found:
         return route.chunk(first + jnp.arange(size, dtype=jnp.int32), prepared)
