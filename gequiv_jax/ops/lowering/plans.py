@@ -25,6 +25,8 @@ WIDE_WEIGHTS, WIDE_TILES = 1_000_000, 512
 SHORT_PIXEL = 16
 # XLA does not vectorise a weighted sum of runs that reads fewer values than this.
 SHORT_SUM = 96
+# XLA's own convolution is at its best on long rows, and its worst on windows of few values.
+LONG_ROW, SMALL_WINDOW = 64, 100
 # What a value costs, in multiply-adds of a large matrix product. These are least-squares fits to
 # the times of every plan on random shapes.
 GATHER_COST, COPY_COST, PRODUCT_COST = 16, 18, 23
@@ -88,8 +90,11 @@ class Plan(NamedTuple):
         filled = [Windows(np.arange(a.tile), a.tile, count) for a, count in axes]
         return (read[0], read[1]), (filled[0], filled[1])
 
-    def chunks(self, lanes: int) -> tuple[int, int, int]:
-        """The number of rounds, the chunks side by side in each, and their rows of tiles."""
+    def chunks(self, threads: int, side_by_side: bool = False) -> tuple[int, int, int]:
+        """The number of rounds, the chunks side by side in each, and their strips.
+
+        The threads share a chunk, unless they may work `side_by_side` on small products.
+        """
         rows, fans = self.batch * self.tiles[0], (self.fan_in, self.fan_out)
         if self.transformed:
             values = self.rank * max(fans)
@@ -99,8 +104,11 @@ class Plan(NamedTuple):
             values = max(self.patch * self.fan_in, self.tile * self.fan_out)
         # Every chunk reads the whole kernel, so wide layers need more tiles than the cache holds.
         tiles = WIDE_TILES if self.wide else max(CHUNK_VALUES // values, min(*fans, WIDE_TILES))
-        work = rows * self.tiles[1] * values
-        lanes = 1 if self.wide else max(1, min(lanes, rows, work // LANE_VALUES))
+        lanes = 1
+        if side_by_side and self.transformed and not self.wide:
+            lanes = max(1, min(threads, rows, rows * self.tiles[1] * values // LANE_VALUES))
+        elif not self.wide:
+            tiles *= threads
         least = math.ceil(rows / lanes / math.ceil(tiles / self.tiles[1]))
         count = next((n for n in range(least, 2 * least) if rows % (n * lanes) == 0), least)
         return count, lanes, math.ceil(rows / (count * lanes))
@@ -128,14 +136,17 @@ class Plan(NamedTuple):
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
     """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying.
 
-    It is at its worst on windows of few values, and on maps that are mostly padding.
+    It never does on a map that is mostly padding.
     """
     window = fan_in * axes[0].taps * axes[1].taps
-    if window < 100 or any(a.spread > 1 or a.dilation > 1 or a.inputs < 2 * a.taps for a in axes):
+    if window < SMALL_WINDOW or any(
+        a.spread > 1 or a.dilation > 1 or a.inputs < 2 * a.taps for a in axes
+    ):
         return False
     direct = batch * axes[0].outputs * axes[1].outputs * window * (_in_vectors(fan_out) + 12)
-    cost = choose(axes, batch, fan_in, fan_out).cost()
-    return fan_out < 8 or (12 <= fan_in <= 32 and cost > 0.85 * direct)
+    share = choose(axes, batch, fan_in, fan_out).cost() / direct
+    wins = share > 0.7 if axes[1].outputs >= LONG_ROW else share > 0.85 and fan_in >= 12
+    return fan_out < 8 or (fan_in <= 32 and wins)
 
 
 def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:

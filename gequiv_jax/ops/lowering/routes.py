@@ -66,15 +66,14 @@ class Patches(Route):
 
     def chunk(self, strips: Array, prepared: Array) -> Found:
         plan, y, change = self.plan, None, None
-        patches = self.kept(windows.gather(self.x, self.grid, strips))
+        patches = windows.gather(self.x, self.grid, strips)
         if self.output:
-            y = self.kept(_matmul(patches, prepared))
+            y = _matmul(patches, prepared)
             y = y.reshape(len(strips), plan.tiles[1], plan.rows.tile, -1).swapaxes(1, 2)
             y = y.reshape(len(strips) * plan.rows.tile, plan.tiles[1] * plan.columns.tile, -1)
             y = y[:, : self.width]
         if self.cotangent is not None:
-            dy = self.kept(windows.gather(self.cotangent, plan.grids[1], strips))
-            change = self.kept(_outer_sum(patches, dy))
+            change = _outer_sum(patches, windows.gather(self.cotangent, plan.grids[1], strips))
         return y, change
 
 
@@ -101,7 +100,7 @@ class Tiles(Route):
             half = self.kept(transforms.decode_columns(products, columns.decode, self.width))
         if self.cotangent is not None:
             dy = encode(self.cotangent, filled, rows.decode.T, columns.decode.T)
-            change = self.kept(_outer_sum(tiles, dy))
+            change = _outer_sum(tiles, dy)
         return half, change
 
     def _finish(self, strips: Array, half: Array | None) -> Array | None:
