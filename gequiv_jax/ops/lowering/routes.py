@@ -93,7 +93,11 @@ class Tiles(Route):
         """The work on these of the rows' points, with the output decoded along its columns."""
         rows, columns, half, change = self.plan.rows, self.plan.columns, None, None
         read, filled = self.plan.grids
-        encode = functools.partial(transforms.encode, strips=strips, points=points, kept=self.kept)
+
+        def encode(x: Array, grid: windows.Grid, down: np.ndarray, across: np.ndarray) -> Array:
+            x = self.kept(transforms.encode_rows(x, grid[0], down, strips, points))
+            return self.kept(transforms.encode_columns(x, grid[1], across))
+
         tiles = encode(self.x, read, rows.encode, columns.encode)
         if self.output:
             products = self.kept(_matmul(tiles, prepared))
