@@ -53,7 +53,7 @@ def _dataset(config: training.Config, change: Change | None) -> data.Dataset:
     return change(found) if change else found
 
 
-def folder_name(config: Mapping[str, Any], change: Change | None, fingerprint: str) -> str:
+def _folder_name(config: Mapping[str, Any], change: Change | None, fingerprint: str) -> str:
     """A digest of all that decides a run."""
     settings = {name: value for name, value in config.items() if name not in LOCATION_FIELDS}
     key = json.dumps([settings, change and change.__name__, fingerprint], sort_keys=True)
@@ -87,7 +87,7 @@ def train(
     if not len(getattr(dataset, split)):
         raise ValueError(f"{config.dataset} has no {split} images. Set a validation_fraction.")
     config = defaults.resolve(config, dataset)
-    name = folder_name(dataclasses.asdict(config), change, dataset.fingerprint)
+    name = _folder_name(dataclasses.asdict(config), change, dataset.fingerprint)
     folder, record = Path(report.WORKDIR.value, "runs", name), {"settings": settings}
     held = (dataset.validation or dataset.test).sample(scoring.MEASURED_IMAGES)
     seen = dataclasses.replace(dataset, validation=held.sample(0), test=held)

@@ -23,9 +23,9 @@ def main() -> None:
     left, right = Figure(figsize=(10, 3.6), layout="constrained").subplots(1, 2)
     grid.lines(errors, left, xlabel="order", ylabel="validation error (%)")
     for readout in "cohen", *orim.FAMILIES:
-        folder = grid.train(protocols.singh_mnist() | {"readout": readout}, 0, split="validation")[
-            1
-        ]
+        _, folder = grid.train(
+            protocols.singh_mnist() | {"readout": readout}, 0, split="validation"
+        )
         history = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
         curve = [(row["epoch"], row["train_loss"]) for row in history]
         right.semilogy(*zip(*curve, strict=True), label=readout)

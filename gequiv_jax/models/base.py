@@ -50,9 +50,10 @@ class Network(nn.Module):
         plain = set(kwargs) <= {"train"} and all(mode is False for mode in modes)
         if not (args and plain and chunks.can_split(args[0])):
             return apply(*args, **kwargs)
-        _, maps = jax.eval_shape(functools.partial(apply, capture_intermediates=True), args[0][:1])
-        size = chunks.chunk_size(maps, variables["params"], self.orientations)
-        return chunks.in_chunks(apply, args[0], size)
+        images = args[0]
+        _, maps = jax.eval_shape(functools.partial(apply, capture_intermediates=True), images[:1])
+        size = chunks.chunk_size(len(images), maps, variables["params"], self.orientations)
+        return apply(images) if size == len(images) else chunks.in_chunks(apply, images, size)
 
     @property
     def orientations(self) -> int:

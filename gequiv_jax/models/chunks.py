@@ -34,22 +34,24 @@ def can_split(images: Any) -> bool:
     )
 
 
-def chunk_size(maps: Any, params: Any, orientations: int) -> int:
-    """How many images to take at once, given the shapes of one image's feature maps.
+def chunk_size(batch: int, maps: Any, params: Any, orientations: int) -> int:
+    """The size of the fewest equal chunks, given the shapes of one image's feature maps.
 
-    Each chunk makes every kernel stack, so wide models take more.
+    Each chunk makes every kernel stack, so wide models take more images.
     """
     largest = max(leaf.size for leaf in jax.tree.leaves(maps))
     stacks = orientations * sum(leaf.size for leaf in jax.tree.leaves(params))
-    return max(1, max(MAP_VALUES, stacks) // largest)
+    most = max(1, max(MAP_VALUES, stacks) // largest)
+    return math.ceil(batch / math.ceil(batch / most))
 
 
 def in_chunks(function: Callable[[Array], Any], images: Array, size: int) -> Any:
-    """`function(images)`, in equal chunks of at most `size`. The last may repeat some images."""
-    count = math.ceil(len(images) / size)
-    if count == 1:
-        return function(images)
-    size = math.ceil(len(images) / count)
-    rows = jnp.arange(math.ceil(len(images) / size) * size).reshape(-1, size)
+    """`function(images)`, `size` at a time. The last chunk may repeat an image.
+
+    The number of images may be symbolic.
+    """
+    batch = images.shape[0]
+    rows = jnp.arange((batch + size - 1) // size * size).reshape(-1, size)
     found = lax.map(lambda some: function(images.at[some].get(mode="clip")), rows)
-    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[: len(images)], found)
+    places = jnp.divmod(jnp.arange(batch), size)
+    return jax.tree.map(lambda y: y.at[places].get(mode="promise_in_bounds"), found)

@@ -1,5 +1,7 @@
 """Small nets for digit-sized images."""
 
+import functools
+
 import flax.linen as nn
 from jax import Array
 
@@ -62,10 +64,10 @@ class RingNet(Classifier):
             if s:
                 x = self.drop(gnn.BlurPool(name=f"pool{s}")(x), train, 0.0)
             for i, fields in enumerate(stage):
-                layer = gnn.GroupConv if s or i else gnn.LiftingConv
-                size = self.kernel_size if s or i else self.stem_size
-                padding = "SAME" if s or i or not self.trim else size // 2 - self.trim
-                x = self.block(
-                    x, self.fields(fields), size, train, f"{s}_{i}", layer=layer, padding=padding
-                )
+                block = functools.partial(self.block, x, self.fields(fields), train=train)
+                if s or i:
+                    x = block(self.kernel_size, label=f"{s}_{i}")
+                else:
+                    padding = self.stem_size // 2 - self.trim if self.trim else "SAME"
+                    x = block(self.stem_size, label="0_0", layer=gnn.LiftingConv, padding=padding)
         return self.classify(x, train)

@@ -1,16 +1,20 @@
 """A trained run as one `jax.export` file, which needs JAX alone."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from etils import epath
-from jax import Array
+from jax import Array, lax
+from jax.interpreters import partial_eval
 
+from gequiv_jax.models.chunks import in_chunks
 from gequiv_jax.nn import BatchNorm
 from gequiv_jax.nn.conv import ConvBase
 from gequiv_jax.training.predictor import Predictor, load
@@ -18,6 +22,7 @@ from gequiv_jax.training.run_folder import PathLike, RunFolder, write_atomically
 
 EXPORT_FORMAT_VERSION = 1
 PLATFORMS = "cpu", "cuda", "rocm", "tpu"
+CPU_CHUNK = 16
 
 
 def _with_norm(layer: nn.Module, x: Array, norm: BatchNorm) -> Array:
@@ -59,6 +64,22 @@ def frozen(predictor: Predictor) -> Callable[[Array], Array]:
     return logits
 
 
+def _for_any_platform(predictor: Predictor) -> Callable[[Array], Array]:
+    """The `frozen` model. A CPU takes chunks, as its fast convolution needs a known batch size."""
+
+    def whole(images: Array) -> Array:
+        # Within a loop, the layers that folding leaves unused would be stored with their kernels.
+        traced = jax.make_jaxpr(frozen(predictor))(images)
+        live, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True], instantiate=True)
+        return jax.core.eval_jaxpr(live, traced.consts, images)[0]
+
+    def on_cpu(images: Array) -> Array:
+        chunked = functools.partial(in_chunks, whole, size=CPU_CHUNK)
+        return lax.cond(jnp.asarray(images.shape[0]) >= CPU_CHUNK, chunked, whole, images)
+
+    return lambda images: lax.platform_dependent(images, cpu=on_cpu, default=whole)
+
+
 def export(predictor: Predictor) -> jax.export.Exported:
     """The `frozen` model for a batch of any size, on every platform."""
     shape = *jax.export.symbolic_shape("batch"), *predictor.preprocessing.shape
@@ -68,7 +89,7 @@ def export(predictor: Predictor) -> jax.export.Exported:
     limit = jax.config.values[setting]
     jax.config.update(setting, 0)
     try:
-        return jax.export.export(jax.jit(frozen(predictor)), platforms=PLATFORMS)(images)
+        return jax.export.export(jax.jit(_for_any_platform(predictor)), platforms=PLATFORMS)(images)
     finally:
         jax.config.update(setting, limit)
 

@@ -83,7 +83,7 @@ def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkey
     monkeypatch.setattr(plans, "WIDE_WEIGHTS", 0 if route == "wide" else 10**9)
     plan = plans.candidates(axes, 7, 16, 12)[2 if route == "patches" else 5]
     # Chunks of four strips end within images, and the last lies partly or wholly past the batch.
-    lanes = 1 if plan.wide else 2
+    lanes = 2 if route == "tiles" else 1
     chunks = 7 * plan.tiles[0] // (4 * lanes) + 1, lanes, 4
     monkeypatch.setattr(plans.Plan, "chunks", lambda *_, **__: chunks)
     assert (plan.transformed, plan.wide) == (route != "patches", route == "wide")

@@ -7,7 +7,7 @@ import pytest
 import gequiv_jax as gx
 from gequiv_jax import data, training
 from gequiv_jax.training import exporting
-from tests.support import assert_close, finish, random_variables, start
+from tests.support import assert_close, finish, normal, random_variables, start
 
 WITHOUT_US = """
 import sys
@@ -51,6 +51,19 @@ def test_folding_keeps_the_logits_and_leaves_no_work_on_weights(name, options):
     exported = exporting.export(predictor)
     assert_close(jax.jit(exported.call)(images), predictor(images))
     assert "rsqrt" not in exported.mlir_module()
+
+
+def test_an_export_takes_a_large_batch_in_chunks_and_stores_each_kernel_once():
+    model = gx.models.create("ringnet", "p4", stages=[[48, 48]], kernel_size=3, readout="mean")
+    images = normal(2 * exporting.CPU_CHUNK + 3, 6, 6, 1)
+    variables, preprocessing = (
+        random_variables(model, images),
+        data.Preprocessing((6, 6, 1), "float32", None),
+    )
+    exported = exporting.export(training.Predictor(model, variables, preprocessing, range(10)))
+    assert_close(exported.call(images), jax.jit(model.apply)(variables, images))
+    assert "stablehlo.while" in exported.mlir_module()
+    assert len(exported.serialize()) < 1.3 * 4 * 9 * 192**2
 
 
 def test_another_file_is_not_overwritten(run, tmp_path):

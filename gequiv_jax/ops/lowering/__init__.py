@@ -32,11 +32,8 @@ def _can_tile(x: Array, kernel: Array) -> bool:
 
 def deferred(kernel: Array, x: Array) -> Array:
     """The kernel, but not before `x` exists, so that what is made of it is still in cache."""
-    return (
-        fences.after(x, kernel)
-        if isinstance(x, jax.core.Tracer) and _can_tile(x, kernel)
-        else kernel
-    )
+    traced = all(isinstance(array, jax.core.Tracer) for array in (x, kernel))
+    return fences.after(x, kernel) if traced and _can_tile(x, kernel) else kernel
 
 
 def convolve(
