@@ -25,7 +25,7 @@ WIDE_WEIGHTS, WIDE_TILES = 1_000_000, 512
 SHORT_PIXEL = 16
 # XLA does not vectorise a weighted sum of runs that reads fewer values than this.
 SHORT_SUM = 96
-# XLA's own convolution is at its best on long rows, and its worst on windows of few values.
+# XLA's own convolution is at its best when threads share long rows, and its worst on small windows.
 LONG_ROW, SMALL_WINDOW = 64, 100
 # What a value costs, in multiply-adds of a large matrix product. These are least-squares fits to
 # the times of every plan on random shapes.
@@ -145,7 +145,8 @@ def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
         return False
     direct = batch * axes[0].outputs * axes[1].outputs * window * (_in_vectors(fan_out) + 12)
     share = choose(axes, batch, fan_in, fan_out).cost() / direct
-    wins = share > 0.7 if axes[1].outputs >= LONG_ROW else share > 0.85 and fan_in >= 12
+    long_rows = axes[1].outputs >= LONG_ROW and threads() > 1
+    wins = share > 0.7 if long_rows else share > 0.85 and fan_in >= 12
     return fan_out < 8 or (fan_in <= 32 and wins)
 
 
