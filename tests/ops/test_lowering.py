@@ -89,7 +89,8 @@ def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkey
     assert (plan.transformed, plan.wide) == (route != "patches", route == "wide")
     x, kernel = normal(7, *(a.inputs for a in axes), 16), normal(*(a.taps for a in axes), 16, 12)
     y, pull = jax.vjp(lambda k: lowering.reference(x, k, axes), kernel)
-    found = jax.jit(lambda *args: tiled.follow(plan, *args, axes, True))(x, kernel, jnp.cos(y))
+    with jax.checking_leaks():
+        found = jax.jit(lambda *args: tiled.follow(plan, *args, axes, True))(x, kernel, jnp.cos(y))
     assert_close(found, (y, *pull(jnp.cos(y))))
 
 
@@ -150,6 +151,13 @@ def test_vmap_over_images_is_one_convolution_with_one_kernel_stack():
     (conv,) = (e for e in equations if e.primitive.name == "gequiv_conv")
     assert [v.aval.shape for v in conv.invars] == [(64, 8, 8, 32), (3, 3, 32, 128)]
     assert_close(jax.jit(jax.vmap(layer))(X), jnp.stack([layer(x) for x in X]))
+
+
+@pytest.mark.parametrize(("batch", "fast"), [(1, True), (64, False)])
+def test_an_output_too_large_to_index_takes_the_reference(batch, fast):
+    x = jax.ShapeDtypeStruct((batch, 512, 512, 3), np.float32)
+    conv = functools.partial(lowering.convolve, axes=square(512, 512, 3, 1))
+    assert ("gequiv_conv" in str(jax.make_jaxpr(conv)(x, normal(3, 3, 3, 256)))) == fast
 
 
 def test_a_nan_stays_in_its_own_image():

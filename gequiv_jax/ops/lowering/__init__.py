@@ -12,6 +12,9 @@ from gequiv_jax.ops.lowering.plans import Axes
 
 __all__ = ["Axes", "Axis", "convolve", "deferred", "is_local", "reference"]
 
+# The tiled loops index their input, and the output's gradient, in 32 bits.
+MAX_VALUES = 2**30
+
 
 def is_local(x: Array) -> bool:
     """Whether the array's type carries no sharding, which the tiled loops would not keep."""
@@ -24,7 +27,7 @@ def _can_tile(x: Array, kernel: Array) -> bool:
         jax.default_backend() == "cpu"
         and x.dtype in (jnp.float32, jnp.float64)
         and not any(map(jax.export.is_symbolic_dim, x.shape))
-        and 0 < x.size < 2**30
+        and 0 < x.size < MAX_VALUES
         and is_local(x)
         and is_local(kernel)
     )
@@ -41,7 +44,8 @@ def convolve(
 ) -> Array:
     """Correlates `[N, H, W, Ci]` with `[kh, kw, Ci / groups, Co]`, by the fastest known route."""
     mixed = any(sum(n > 1 for n in (a.stride, a.dilation, a.spread)) > 1 for a in axes)
-    if groups > 1 or mixed or not _can_tile(x, kernel):
+    outputs = x.shape[0] * axes[0].outputs * axes[1].outputs * kernel.shape[3]
+    if groups > 1 or mixed or not _can_tile(x, kernel) or outputs >= MAX_VALUES:
         return reference(x, kernel, axes, groups, precision)
     if all(axis == Axis(axis.inputs, axis.inputs, 1) for axis in axes):
         return jnp.matmul(x, kernel[0, 0], precision=precision)

@@ -1,5 +1,6 @@
 """The ways to compute one chunk of a convolution, and of its kernel's gradient."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -22,7 +23,7 @@ def _outer_sum(tiles: Array, dy: Array) -> Array:
 
 
 @dataclasses.dataclass
-class Route:
+class Route(abc.ABC):
     """`chunk(strips, prepare(kernel))` gives those strips of the output, `[rows, width, Co]`.
 
     With a `cotangent` it also gives their share of the prepared kernel's gradient. Both come from
@@ -36,22 +37,23 @@ class Route:
     width: int
     kept: Callable[[Array], Array]
 
+    @abc.abstractmethod
     def prepare(self, kernel: Array) -> Array:
         """What all chunks need of the kernel."""
-        return kernel
 
+    @abc.abstractmethod
     def chunk(self, strips: Array, prepared: Array) -> Found:
-        raise NotImplementedError
+        """The output and the gradient, where they are wanted."""
 
 
+@dataclasses.dataclass
 class Patches(Route):
     """Each patch of the input times one matrix."""
 
-    def __init__(self, plan: Plan, x: Array, *others: object) -> None:
-        self.grid = plan.grids[0]
-        if x.shape[-1] < SHORT_PIXEL:
-            x, self.grid = windows.padded(x, self.grid)
-        super().__init__(plan, x, *others)  # type: ignore[arg-type]
+    def __post_init__(self) -> None:
+        self.grid = self.plan.grids[0]
+        if self.plan.fan_in < SHORT_PIXEL:
+            self.x, self.grid = windows.padded(self.x, self.grid)
 
     def prepare(self, kernel: Array) -> Array:
         """The kernel as `[patch * Ci, tile * Co]`."""

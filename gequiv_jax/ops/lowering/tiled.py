@@ -27,12 +27,14 @@ def follow(
     scratch: list[Array] = []
 
     def kept(values: Array) -> Array:
-        scratch.append(values)
+        if lanes > 1:
+            scratch.append(values)
         return values
 
     kind = routes.WideTiles if plan.wide else routes.Tiles if plan.transformed else routes.Patches
     route = kind(plan, x, cotangent, output, axes[1].outputs, kept)
     # XLA would make whatever does not depend on `x` at the start of a step, for all layers at once.
+    # A wide kernel is prepared inside the loop.
     ready = fences.zero_after([x]).astype(x.dtype)
     prepared, pull_back = jax.vjp(route.prepare, kernel if plan.wide else kernel + ready)
 
@@ -41,11 +43,11 @@ def follow(
 
     def accumulate(number: Array, totals: tuple) -> tuple:
         (y, dw), starts = totals, [jnp.int32((number * lanes + i) * size) for i in range(lanes)]
-        scratch.clear()
         found = list(map(chunk, starts))
         # XLA runs a batch of matrix products on one thread, but independent chunks on several,
         # as long as none reuses another's buffers.
         zero = fences.zero_after(scratch) if lanes > 1 else 0
+        scratch.clear()
         for start, (part, change) in zip(starts, found, strict=True):
             if part is not None:
                 y = lax.dynamic_update_slice_in_dim(y, part, start * plan.rows.tile + zero, 0)
