@@ -58,7 +58,9 @@ def moving_moments(
     polynomials, waves = polynomials.swapaxes(0, 1), jnp.concatenate(parts).swapaxes(0, 1)
     sums = jnp.einsum("bnp,bqp->bnq", polynomials, waves, precision="highest")
     own_wave = np.arange(order + 1)[:, None] == [q for _, q in indices(family, order)]
-    mixing = (_coefficients(family, order) * weights(family, order, radius))[:, None] * own_wave
+    scaled = (_coefficients(family, order) * weights(family, order, radius)).astype(x.dtype)
+    # Made when the program runs: as a constant, it would take 200 MB at order 100.
+    mixing = lax.optimization_barrier(scaled)[:, None] * own_wave
     sums = sums.reshape(*batch, order + 1, 2, order + 1)
-    both = jnp.einsum("...nrq,nqk->r...k", sums, mixing.astype(x.dtype), precision="highest")
+    both = jnp.einsum("...nrq,nqk->r...k", sums, mixing, precision="highest")
     return both[0], both[1]

@@ -51,7 +51,7 @@ def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path):
     images = np.stack([shape_image(label, random, 96) for label in labels])
     images.transpose(0, 3, 1, 2).tofile(tmp_path / "X.bin")
     labels.tofile(tmp_path / "y.bin")
-    small = json.dumps({"epochs": 1, "width": 1 / 16, "batch_size": 7})
+    small = json.dumps({"epochs": 1, "width": 1 / 16, "batch_size": 7, "image_size": 32})
     options = {"datasets": ["sins10"], "data": [f"sins10={tmp_path}"], "only": ["4 blocks, hard"]}
     with flagsaver.flagsaver(seeds=1, set=small, **options):
         SCRIPTS["castro_table1"].main()
