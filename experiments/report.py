@@ -25,6 +25,11 @@ def hardware() -> str:
     return f"{cores if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
 
 
+def versioned(name: str) -> str:
+    """The name of a table that is measured on each version of JAX."""
+    return f"{name}_jax{'.'.join(jax.__version__.split('.')[:2])}"
+
+
 def _folders() -> list[Path]:
     folders = [Path(WORKDIR.value)] + [_ROOT / "experiments" / "results"] * _PUBLISH.value
     for folder in folders:

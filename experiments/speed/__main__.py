@@ -4,14 +4,14 @@ import os
 
 from absl import app, flags, logging
 
-from experiments.speed import beside_peers, command, overheads
+from experiments.speed import beside_peers, command, convolutions, overheads
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         beside_peers.models, beside_peers.vgg, beside_peers.moments, beside_peers.angle,
-        overheads.readouts, overheads.penalties, overheads.initialisation, overheads.shapes,
-        command.default_run, command.streaming,
+        overheads.readouts, overheads.penalties, overheads.initialisation,
+        convolutions.shapes, convolutions.random_shapes, command.default_run, command.streaming,
     )
 }  # fmt: skip
 _SUITES = flags.DEFINE_list("suites", list(SUITES), "which to run")

@@ -107,10 +107,9 @@ def models(repeats: int) -> None:
                 }
             )
             print(speed[-1], costs[-1], flush=True)
-    version = ".".join(jax.__version__.split(".")[:2])
-    report.table(f"models_jax{version}", speed, "Speed-up over escnn (ms: ours / escnn).")
+    report.table(report.versioned("models"), speed, "Speed-up over escnn (ms: ours / escnn).")
     report.table(
-        f"costs_jax{version}", costs, f"Under `jax.jit`; the peak is {peak / 5e8:.0f} GFLOP/s."
+        report.versioned("costs"), costs, f"Under `jax.jit`; the peak is {peak / 5e8:.0f} GFLOP/s."
     )
 
 

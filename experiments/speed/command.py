@@ -11,7 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import flax.linen as nn
 import jax
 import numpy as np
 from PIL import Image
@@ -20,6 +22,7 @@ import gequiv_jax as gx
 from experiments import report
 from experiments.speed import ours, timing
 from gequiv_jax.cli import process
+from gequiv_jax.ops import lowering
 from gequiv_jax.training import builders, defaults, hosts
 
 
@@ -132,10 +135,13 @@ def _interfaces(workdir: Path, repeats: int) -> None:
     exported = jax.export.deserialize(bytearray(gx.training.export_run(workdir).read_bytes()))
     for batch in 1, 16, 512:
         x = np.random.default_rng(0).integers(0, 256, (batch, 64, 64, 3), np.uint8)
+        normalized = predictor.preprocessing.normalize(x)
+        with mock.patch.object(lowering, "convolve", lowering.reference):
+            plain = jax.jit(lambda v, x: nn.Module.apply(predictor.model, v, x))
+            plain = plain.lower(predictor.variables, normalized).compile()
         calls = {
-            "`jax.jit(model.apply)`": ours.waiting(
-                predictor.logits, predictor.preprocessing.normalize(x)
-            ),
+            "XLA's convolution": ours.waiting(plain, predictor.variables, normalized),
+            "`jax.jit(model.apply)`": ours.waiting(predictor.logits, normalized),
             "`gx.load`": lambda x=x: predictor(x),
             "Export": ours.waiting(jax.jit(exported.call), x),
         }

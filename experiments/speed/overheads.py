@@ -1,27 +1,15 @@
 """What each feature costs, beside the same work without it."""
 
-import functools
-import itertools
 import time
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 import gequiv_jax as gx
 from experiments import report
 from experiments.speed import ours, timing
-
-# Batch, side, input channels, output channels, kernel, stride.
-SHAPES = [
-    (1, 9, 8, 8, 3, 1), (1, 224, 3, 64, 7, 2), (1, 56, 64, 64, 3, 1), (1, 7, 512, 512, 3, 1),
-    (1, 512, 16, 16, 3, 1), (3, 45, 24, 56, 5, 1), (8, 96, 4, 32, 9, 1), (8, 14, 256, 1024, 1, 1),
-    (16, 28, 128, 256, 3, 2), (16, 29, 128, 256, 1, 2), (24, 19, 72, 72, 7, 1),
-    (64, 20, 48, 48, 2, 1), (100, 2, 512, 512, 3, 1), (512, 12, 12, 20, 3, 1),
-    (512, 16, 1, 16, 5, 1), (512, 6, 96, 96, 3, 3),
-]  # fmt: skip
 
 
 def _added(times: dict[str, float], name: str, base: str) -> str:
@@ -107,32 +95,3 @@ def initialisation(repeats: int) -> None:
             row[label] = f"{times[0] / times[1]:.1f}x ({times[0]:.1f} / {times[1]:.1f})"
         rows.append(row)
     report.table("initialisation", rows, "Time over the plain model's (s: p4m or c8 / plain).")
-
-
-def shapes(repeats: int) -> None:
-    """Our convolution beside `lax.conv_general_dilated`, on shapes outside the models above."""
-    rows = []
-    for batch, side, fan_in, fan_out, size, stride in SHAPES:
-        x, kernel = ours.images(batch, side, side, fan_in), ours.images(size, size, fan_in, fan_out)
-        convs = {
-            "ours": functools.partial(gx.ops.conv, strides=stride, centered=False),
-            "lax": functools.partial(
-                lax.conv_general_dilated, window_strides=(stride, stride), padding="SAME",
-                dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            ),
-        }  # fmt: skip
-        calls = {}
-        for (name, conv), backward in itertools.product(convs.items(), (False, True)):
-            gradient = jax.grad(lambda x, k, conv=conv: jnp.square(conv(x, k)).sum(), (0, 1))
-            calls[f"{name}{backward}"] = ours.waiting(
-                jax.jit(gradient if backward else conv), x, kernel
-            )
-        times = timing.compare(calls, repeats)
-        row = {"Input": f"{batch}x{side}x{side}x{fan_in}"}
-        row["Layer"] = f"{size}x{size} to {fan_out}" + f", stride {stride}" * (stride > 1)
-        for label, backward in ("Forward", False), ("With gradients", True):
-            own = times[f"ours{backward}"]
-            row[label] = f"{times[f'lax{backward}'] / own:.2f}x ({1e3 * own:.2g})"
-        rows.append(row)
-    version = ".".join(jax.__version__.split(".")[:2])
-    report.table(f"shapes_jax{version}", rows, "Speed-up over XLA's convolution (our ms).")
