@@ -14,8 +14,9 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from gequiv_jax.ops.lowering import plans
 from gequiv_jax.ops.lowering.native import reference
-from gequiv_jax.ops.lowering.plans import Axes, gradients_share_tiles, xla_is_faster
+from gequiv_jax.ops.lowering.plans import Axes
 from gequiv_jax.ops.lowering.tiled import correlate
 
 Moving = tuple[bool, bool]
@@ -27,7 +28,7 @@ def tiled_conv(x: Array, kernel: Array, axes: Axes) -> Array:
 
 
 def _conv(x: Array, kernel: Array, *, axes: Axes) -> Any:
-    if xla_is_faster(axes, len(x), *kernel.shape[2:]):
+    if plans.xla_is_faster(axes, len(x), *kernel.shape[2:]):
         return reference(x, kernel, axes)
     return correlate(x, kernel, None, axes)[0]
 
@@ -55,12 +56,14 @@ def _transpose(dy: Any, x: Array, kernel: Array, *tangents: Any, axes: Axes, mov
 
     dy = ad.instantiate_zeros(dy)
     adjoint = axes[0].adjoint(), axes[1].adjoint()
-    if all(moving) and gradients_share_tiles(*kernel.shape[2:]):
+    if all(moving) and plans.gradients_share_tiles(*kernel.shape[2:]):
         dx, dw = correlate(dy, flip(kernel), x, adjoint)
         # Without the barrier, XLA defers work on each kernel gradient and keeps its buffers.
         found = lax.optimization_barrier([dx, flip(dw)])
     else:
-        found = [tiled_conv(dy, flip(kernel), adjoint)] if moving[0] else []
+        native = plans.xla_is_faster_backwards(axes, *kernel.shape[2:])
+        back: Callable[..., Array] = reference if native else tiled_conv
+        found = [back(dy, flip(kernel), adjoint)] if moving[0] else []
         found += [correlate(x, kernel, dy, axes, output=False)[1]] if moving[1] else []
     wanted = map(ad.is_undefined_primal, tangents)
     return [

@@ -25,8 +25,6 @@ WIDE_WEIGHTS, WIDE_TILES = 1_000_000, 512
 SHORT_PIXEL = 16
 # XLA does not vectorise a weighted sum of runs that reads fewer values than this.
 SHORT_SUM = 96
-# XLA's own convolution is at its best when threads share long rows, and its worst on small windows.
-LONG_ROW, SMALL_WINDOW = 64, 100
 # What a value costs, in multiply-adds of a large matrix product. These are least-squares fits to
 # the times of every plan on random shapes.
 GATHER_COST, COPY_COST, PRODUCT_COST = 16, 18, 23
@@ -117,37 +115,44 @@ class Plan(NamedTuple):
         """Estimated time, in multiply-adds."""
         fan_in, fan_out, rounds = self.fan_in, self.fan_out, self.chunks(1)[0]
         if self.transformed:
-            each = self.rank * (fan_in * _in_vectors(fan_out) + PRODUCT_COST * fan_out)
+            products = self.rank * fan_in * _in_vectors(fan_out)
+            moves = self.rank * fan_out * PRODUCT_COST
             for fan, last, side in (
                 (fan_in, self.rank, self.columns.step),
                 (fan_out, self.tile, self.columns.tile),
             ):
-                each += MIX_COST * fan * (last + self.rows.rank * side)
+                moves += MIX_COST * fan * (last + self.rows.rank * side)
                 short = fan * self.columns.rank < SHORT_SUM
-                each += last * (SHORT_MIX_COST * fan if short else MIX_COST * max(0, 32 - fan))
+                moves += last * (SHORT_MIX_COST * fan if short else MIX_COST * max(0, 32 - fan))
             kernel = POINT_COST * (rounds if self.wide else 1)
         else:
-            each = self.patch * fan_in * (_in_vectors(self.tile * fan_out) + GATHER_COST)
-            each += self.tile * fan_out * (PRODUCT_COST + COPY_COST * (rounds > 1))
+            products = self.patch * fan_in * _in_vectors(self.tile * fan_out)
+            moves = self.patch * fan_in * GATHER_COST
+            moves += self.tile * fan_out * (PRODUCT_COST + COPY_COST * (rounds > 1))
             kernel = PATCH_WEIGHT_COST * (self.tile > 1)
-        return self.batch * math.prod(self.tiles) * each + kernel * self.weights
+        # A second thread halves the time of the products, and does little for the rest.
+        tiles = self.batch * math.prod(self.tiles)
+        return tiles * products + (tiles * moves + kernel * self.weights) * min(threads(), 2)
 
 
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
     """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying.
 
-    It never does on a map that is mostly padding.
+    The limits come from races on random shapes, under JAX 0.10 and 0.12.
     """
     window = fan_in * axes[0].taps * axes[1].taps
-    if window < SMALL_WINDOW or any(
-        a.spread > 1 or a.dilation > 1 or a.inputs < 2 * a.taps for a in axes
-    ):
+    patches = batch * axes[0].outputs * axes[1].outputs * window
+    if min(fan_in, fan_out) > 32 or any(a.spread > 1 or a.dilation > 1 for a in axes):
         return False
-    direct = batch * axes[0].outputs * axes[1].outputs * window * (_in_vectors(fan_out) + 12)
-    share = choose(axes, batch, fan_in, fan_out).cost() / direct
-    long_rows = axes[1].outputs >= LONG_ROW and threads() > 1
-    wins = share > 0.7 if long_rows else share > 0.85 and fan_in >= 12
-    return fan_out < 8 or (fan_in <= 32 and wins)
+    mostly_padding = any(a.inputs < a.taps for a in axes)
+    one_small_product = window <= min(fan_out, 50)
+    many_large_products = fan_out >= 64 and patches > 2**23
+    if mostly_padding or one_small_product or many_large_products:
+        return False
+    if threads() == 1 and (fan_in < 12 or window < 100):
+        return False
+    share = choose(axes, batch, fan_in, fan_out).cost() / (patches * (_in_vectors(fan_out) + 12))
+    return fan_out < 8 or share > (0.85 if fan_out > 16 or threads() == 1 else 0.5)
 
 
 def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:
@@ -155,7 +160,13 @@ def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:
 
     That saves a copy, unless the input has far fewer channels, and so far smaller tiles.
     """
-    return fan_in >= SHORT_PIXEL or fan_out < 4 * fan_in
+    return fan_in >= 64 or fan_out < 4 * fan_in
+
+
+def xla_is_faster_backwards(axes: Axes, fan_in: int, fan_out: int) -> bool:
+    """Whether XLA's own gradient of the input wins: when many channels go back to few."""
+    fits = all(a.inputs >= a.taps and a.dilation == 1 for a in axes)
+    return fits and fan_out >= 32 and not gradients_share_tiles(fan_in, fan_out)
 
 
 def candidates(axes: Axes, batch: int, fan_in: int, fan_out: int) -> list[Plan]:
