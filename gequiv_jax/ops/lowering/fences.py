@@ -44,4 +44,6 @@ def _one_zero_for_all(_size: int, _batched: object, arrays: Sequence[Array]) -> 
 
 def after(first: Array, value: Array) -> Array:
     """`value`, once `first` exists. XLA would start on it as early as it could."""
-    return value + zero_after([lax.stop_gradient(first)]).astype(value.dtype)
+    # Given the whole array, XLA may compute it a second time for the fence.
+    corner = lax.stop_gradient(first[(0,) * first.ndim])
+    return value + zero_after([corner]).astype(value.dtype)

@@ -145,7 +145,7 @@ def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
     if min(fan_in, fan_out) > 32 or any(a.spread > 1 or a.dilation > 1 for a in axes):
         return False
     mostly_padding = any(a.inputs < a.taps for a in axes)
-    one_small_product = window <= min(fan_out, 50)
+    one_small_product = fan_in == 1 or window <= min(fan_out, 50)
     many_large_products = fan_out >= 64 and patches > 2**23
     if mostly_padding or one_small_product or many_large_products:
         return False

@@ -52,7 +52,6 @@ def encode_rows(
     """`matrix[points]` times the rows that each strip reads: `[strips, points, W, C]`."""
     batch, height, width, channels = x.shape
     which, terms = _sparse(matrix, width * channels)
-    flat = x.ravel()
 
     def mix() -> Array:
         image, strip = (f(strips, np.int32(windows.number))[:, None] for f in (lax.div, lax.rem))
@@ -61,7 +60,7 @@ def encode_rows(
         weights = jnp.asarray(terms, x.dtype)[:, None, points] * inside
         # A term of no weight still reads its own image, so that a NaN reaches no other.
         row = jnp.minimum(image, batch - 1) * height + row.clip(0, height - 1)
-        return _mix(flat, row * width * channels, weights, width * channels)
+        return _mix(x.ravel(), row * width * channels, weights, width * channels)
 
     return fences.apart(mix).reshape(len(strips), len(points), width, channels)
 
