@@ -85,7 +85,7 @@ def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkey
     # Chunks of four strips end within images, and the last lies partly or wholly past the batch.
     lanes = 2 if route == "tiles" else 1
     chunks = 7 * plan.tiles[0] // (4 * lanes) + 1, lanes, 4
-    monkeypatch.setattr(plans.Plan, "chunks", lambda *_, **__: chunks)
+    monkeypatch.setattr(plans.Plan, "chunks", lambda *_: chunks)
     assert (plan.transformed, plan.wide) == (route != "patches", route == "wide")
     x, kernel = normal(7, *(a.inputs for a in axes), 16), normal(*(a.taps for a in axes), 16, 12)
     y, pull = jax.vjp(lambda k: lowering.reference(x, k, axes), kernel)

@@ -88,10 +88,10 @@ class Plan(NamedTuple):
         filled = [Windows(np.arange(a.tile), a.tile, count) for a, count in axes]
         return (read[0], read[1]), (filled[0], filled[1])
 
-    def chunks(self, threads: int, side_by_side: bool = False) -> tuple[int, int, int]:
+    def chunks(self, threads: int) -> tuple[int, int, int]:
         """The number of rounds, the chunks side by side in each, and their strips.
 
-        The threads share a chunk, unless they may work `side_by_side` on small products.
+        Threads share a chunk if its products are large, and otherwise take one each.
         """
         rows, fans = self.batch * self.tiles[0], (self.fan_in, self.fan_out)
         if self.transformed:
@@ -103,7 +103,7 @@ class Plan(NamedTuple):
         # Every chunk reads the whole kernel, so wide layers need more tiles than the cache holds.
         tiles = WIDE_TILES if self.wide else max(CHUNK_VALUES // values, min(*fans, WIDE_TILES))
         lanes = 1
-        if side_by_side and self.transformed and not self.wide:
+        if self.transformed and not self.wide:
             lanes = max(1, min(threads, rows, rows * self.tiles[1] * values // LANE_VALUES))
         elif not self.wide:
             tiles *= threads

@@ -106,7 +106,7 @@ class Tiles(Route):
             half = self.kept(transforms.decode_columns(products, columns.decode, self.width))
         if self.cotangent is not None:
             dy = encode(self.cotangent, filled, rows.decode.T, columns.decode.T)
-            change = _outer_sum(tiles, dy)
+            change = self.kept(_outer_sum(tiles, dy))
         return half, change
 
     def _finish(self, strips: Array, half: Array | None) -> Array | None:

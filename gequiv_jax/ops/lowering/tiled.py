@@ -23,7 +23,7 @@ def follow(
     plan: Plan, x: Array, kernel: Array, cotangent: Array | None, axes: Axes, output: bool
 ) -> routes.Found:
     """`correlate` by a given plan."""
-    rounds, lanes, size = plan.chunks(plans.threads(), side_by_side=cotangent is None)
+    rounds, lanes, size = plan.chunks(plans.threads())
     scratch: list[Array] = []
 
     def kept(values: Array) -> Array:
@@ -51,7 +51,7 @@ def follow(
         for start, (part, change) in zip(starts, found, strict=True):
             if part is not None:
                 y = lax.dynamic_update_slice_in_dim(y, part, start * plan.rows.tile + zero, 0)
-            dw = None if change is None else dw + change
+            dw = None if change is None else dw + change + zero
         return y, dw
 
     if rounds == lanes == 1:
