@@ -160,6 +160,14 @@ def test_an_output_too_large_to_index_takes_the_reference(batch, fast):
     assert ("gequiv_conv" in str(jax.make_jaxpr(conv)(x, normal(3, 3, 3, 256)))) == fast
 
 
+@pytest.mark.parametrize(("count", "merged"), [(2, True), (64, False)])
+def test_vmap_merges_only_batches_that_can_be_indexed(count, merged):
+    x = jax.ShapeDtypeStruct((count, 1, 512, 512, 3), np.float32)
+    conv = functools.partial(lowering.convolve, axes=square(512, 512, 3, 1))
+    equations = jax.make_jaxpr(jax.vmap(conv, (0, None)))(x, normal(3, 3, 3, 256)).eqns
+    assert any(e.primitive.name == "gequiv_conv" for e in equations) == merged
+
+
 def test_a_nan_stays_in_its_own_image():
     x = normal(200, 8, 8, 32)
     x[0, 0, 0, 0] = np.nan

@@ -8,12 +8,9 @@ from gequiv_jax.ops.lowering import fences
 from gequiv_jax.ops.lowering.algorithms import Axis
 from gequiv_jax.ops.lowering.derivatives import tiled_conv
 from gequiv_jax.ops.lowering.native import reference
-from gequiv_jax.ops.lowering.plans import Axes
+from gequiv_jax.ops.lowering.plans import MAX_VALUES, Axes
 
 __all__ = ["Axes", "Axis", "convolve", "deferred", "is_local", "reference"]
-
-# The tiled loops index their input, and the output's gradient, in 32 bits.
-MAX_VALUES = 2**30
 
 
 def is_local(x: Array) -> bool:

@@ -87,8 +87,12 @@ def _batch(primitive: Primitive, args: Any, dims: Any, **params: Any) -> tuple[A
     images = {0, 2} if params.get("moving", [False])[0] else {0}
     if set(mapped) != images:
         return lax.map(one, mapped), 0
+    (rows, columns), (count, batch) = params["axes"], mapped[0].shape[:2]
+    outputs = count * batch * rows.outputs * columns.outputs * args[1].shape[3]
+    if max(mapped[0].size, outputs) >= plans.MAX_VALUES:
+        return lax.map(one, mapped), 0
     y = one({i: lax.collapse(x, 0, 2) for i, x in mapped.items()})
-    return y.reshape(*mapped[0].shape[:2], *y.shape[1:]), 0
+    return y.reshape(count, batch, *y.shape[1:]), 0
 
 
 def _primitive(name: str, function: Callable[..., Array], jvp: Callable[..., Any]) -> Primitive:

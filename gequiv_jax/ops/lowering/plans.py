@@ -13,6 +13,8 @@ from gequiv_jax.ops.lowering.windows import Grid, Windows
 
 Axes = tuple[Axis, Axis]
 
+# The tiled loops index their input, and the output's gradient, in 32 bits.
+MAX_VALUES = 2**30
 # The temporaries of one chunk of tiles should stay in cache.
 CHUNK_VALUES = 400_000
 # A chunk with fewer values than this does not repay a thread of its own.
