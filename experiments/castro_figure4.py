@@ -21,13 +21,15 @@ def main() -> None:
         settings |= {
             f"{strategy} {w}": base | {"strategy": strategy, "penalty_weight": w} for w in weights
         }
-    found = grid.run(settings, seeds=grid.choose(5, 1), split="validation")
+    found = grid.run("castro_figure4", settings, seeds=grid.choose(5, 1), split="validation")
     # The reduced search gives its further seeds to the two best weights of each strategy alone.
     finalists = ["baseline", "hard"]
     for strategy, errors in grid.series(found, SOFT, weights).items():
         best = sorted(errors, key=lambda w: np.nan_to_num(errors[w].mean(), nan=100))[:2]
         finalists += [f"{strategy} {w}" for w in best]
-    found |= grid.run({k: settings[k] for k in finalists}, grid.choose(5, 3), split="validation")
+    found |= grid.run(
+        "castro_figure4", {k: settings[k] for k in finalists}, grid.choose(5, 3), split="validation"
+    )
     rows = [
         {"Strategy and λ": label}
         | {

@@ -15,7 +15,7 @@ def main() -> None:
     settings |= {
         f"{s} {n}": base | {"strategy": s, "blocks": n} for s in STRATEGIES for n in counts
     }
-    found = grid.run(settings, seeds=grid.choose(5, 3))
+    found = grid.run(script, settings, seeds=grid.choose(5, 3))
     baseline = {f"baseline {n}": found["baseline"] for n in counts if "baseline" in found}
     accuracies = grid.series(found | baseline, ("baseline", *STRATEGIES), counts, "accuracy")
     grid.table(script, grid.across(accuracies, "Strategy", "{} blocks"), found, "Test accuracy, %.")

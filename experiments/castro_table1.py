@@ -28,7 +28,7 @@ def main() -> None:
                     "blocks": blocks,
                 }
                 published[label] = f"{accuracy:.2f}"
-    found = grid.run(settings, seeds=grid.choose(5, 3))
+    found = grid.run("castro_table1", settings, seeds=grid.choose(5, 3))
     rows = [
         {
             "Data, strategy": label,

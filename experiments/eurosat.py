@@ -22,7 +22,7 @@ def main() -> None:
         for n in sizes
         for model, own in MODELS.items()
     }
-    found = grid.run(settings, seeds=grid.choose(3, 1))
+    found = grid.run("eurosat", settings, seeds=grid.choose(3, 1))
     accuracies = grid.series(found, MODELS, sizes, "accuracy")
     rows = grid.across(accuracies, "Model", "{:,} images", 1)
     grid.table("eurosat", rows, found, "Test accuracy, %.")

@@ -1,5 +1,6 @@
 """Runs a grid of settings over seeds, and turns the records into tables and plots."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from gequiv_jax.cli import process
 _PROTOCOL = flags.DEFINE_enum("protocol", "reduced", ["reduced", "full"], "full is the paper's")
 _SEEDS = flags.DEFINE_integer("seeds", None, "replaces the protocol's number of seeds", 1)
 _SET = flags.DEFINE_string("set", "{}", "settings that replace the protocol's, as JSON")
-_ONLY = flags.DEFINE_multi_string("only", [], "run the rows whose label holds this text")
+_ONLY = flags.DEFINE_multi_string("only", [], "train only the rows whose label holds this text")
 
 Found = dict[str, list[Record]]
 Series = dict[str, dict[Any, np.ndarray]]
@@ -32,21 +33,31 @@ def name(script: str) -> str:
     return f"{script}_{_PROTOCOL.value}"
 
 
+def _settings(settings: Settings, seed: int) -> Settings:
+    return {**settings, **json.loads(_SET.value), "seed": seed}
+
+
 def train(settings: Settings, seed: int, **options: Any) -> tuple[Record, Path]:
     """`runs.train`, with the settings that the flags replace."""
-    return runs.train({**settings, **json.loads(_SET.value), "seed": seed}, **options)
+    return runs.train(_settings(settings, seed), **options)
 
 
-def run(rows: Mapping[str, Settings], seeds: int, **options: Any) -> Found:
-    """The records of each row's seeds. `options` go to `runs.train`."""
-    wanted = [label for label in rows if any(text in label for text in _ONLY.value or [""])]
-    found: Found = {label: [] for label in wanted}
-    for seed in range(_SEEDS.value or seeds):
-        for label in wanted:
-            record = train(rows[label], seed, **options)[0]
-            found[label].append({"row": label, **record})
-            print(label, seed, {k: v for k, v in record.items() if k != "settings"}, flush=True)
-    return found
+def run(script: str, rows: Mapping[str, Settings], seeds: int, **options: Any) -> Found:
+    """The records of each row's seeds. `options` go to `runs.train`.
+
+    A run whose figures are published is not trained again, and a new one is published at once.
+    """
+    found: Found = {label: [] for label in rows}
+    for seed, (label, settings) in itertools.product(range(_SEEDS.value or seeds), rows.items()):
+        known = report.published(name(script))
+        record = next((r for r in known if r["settings"] == _settings(settings, seed)), None)
+        if record is None and any(text in label for text in _ONLY.value or [""]):
+            record = {"row": label, **train(settings, seed, **options)[0]}
+            report.publish(name(script), record)
+            print({k: v for k, v in record.items() if k != "settings"}, flush=True)
+        if record is not None:
+            found[label].append(record)
+    return {label: records for label, records in found.items() if records}
 
 
 def values(records: Sequence[Record], figure: str = "error") -> np.ndarray:
@@ -84,8 +95,7 @@ def across(curves: Series, first: str, heading: str, digits: int = 2) -> list[Re
 
 
 def table(script: str, rows: Sequence[Record], found: Found, caption: str) -> None:
-    """Writes the records, and a table whose caption gives the protocol and the number of seeds."""
-    report.records(name(script), [record for records in found.values() for record in records])
+    """Writes a table whose caption gives the protocol and the number of seeds."""
     seeds = max(map(len, found.values()))
     changed = f", changed by {_SET.value}" * (_SET.value != "{}")
     protocol = f"{_PROTOCOL.value.capitalize()} protocol{changed}; {seeds} seed{'s' * (seeds > 1)}."

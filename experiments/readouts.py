@@ -31,7 +31,7 @@ def shifted(images: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     settings = {label: protocols.singh_mnist() | own for label, own in ROWS.items()}
-    found = grid.run(settings, 3, split="validation", probes=[shifted])
+    found = grid.run("readouts", settings, 3, split="validation", probes=[shifted])
     rows = [
         {"Read-out": label, "Error, %": grid.spread(grid.values(records))}
         | {"Shifted, %": grid.spread(grid.values(records, "shifted_error"))}

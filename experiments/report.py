@@ -50,10 +50,17 @@ def table(name: str, rows: Sequence[Mapping[str, Any]], caption: str = "") -> No
         page.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", page.read_text()))
 
 
-def records(name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Writes the figures of each run, a line each."""
-    for folder in _folders():
-        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+def published(name: str) -> list[dict[str, Any]]:
+    """The figures of the runs that `experiments/results` already holds."""
+    path = _ROOT / "experiments" / "results" / f"{name}.jsonl"
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def publish(name: str, record: Mapping[str, Any]) -> None:
+    """With `--publish`, adds the figures of one run to `experiments/results`."""
+    for folder in _folders()[1:]:
+        with (folder / f"{name}.jsonl").open("a") as file:
+            print(json.dumps(record), file=file)
 
 
 def picture(name: str, figure: Any) -> None:

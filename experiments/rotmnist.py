@@ -9,7 +9,7 @@ NAMES = "rotmnist_small", "rotmnist_best"
 
 
 def main() -> None:
-    found = grid.run({n: RECIPES[n] for n in NAMES}, 3, facts=["train_seconds"])
+    found = grid.run("rotmnist", {n: RECIPES[n] for n in NAMES}, 3, facts=["train_seconds"])
     rows = [
         {
             "Recipe": f"`{label}`",

@@ -16,7 +16,7 @@ def main() -> None:
         settings |= {
             f"{name} {n}": base | {"order": None if n == family.usual_order else n} for n in orders
         }
-    found = grid.run(settings, seeds=grid.choose(3, 1), split="validation")
+    found = grid.run("singh_figure2", settings, seeds=grid.choose(3, 1), split="validation")
     errors = grid.series(found, orim.FAMILIES, orders)
     rows = grid.across(errors, "Family", "Order {}")
     grid.table("singh_figure2", rows, found, "Error on 8,000 validation digits, %.")

@@ -20,7 +20,7 @@ def main() -> None:
             label = model + "; augmented" * i
             settings[label] = protocols.singh_cifar() | own | {"augment": augment}
             published[label] = f"{errors[i]:.2f}"
-    found = grid.run(settings, seeds=grid.choose(3, 1), change=whitened)
+    found = grid.run("singh_table3", settings, seeds=grid.choose(3, 1), change=whitened)
     rows = [
         {
             "Model": label,

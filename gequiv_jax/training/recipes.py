@@ -38,7 +38,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model": "gcnn",
         "readout": "pseudo_zernike",
         "model_options": json.dumps({"padded": 0, "standardize": False}),
-        "augment": "none",
+        "augment": "rotate",
         "epochs": 100,
         "batch_size": 128,
         "learning_rate": 1e-3,
