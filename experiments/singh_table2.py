@@ -7,7 +7,7 @@ from experiments import grid, protocols
 _UPRIGHT = flags.DEFINE_bool("upright", False, "train on upright digits, and test on rotated ones")
 _PLAIN = {"group": "z2", "readout": "cohen"}
 _STANDARDISED = protocols.options(padded=2)
-# Each row's settings, and its published error. Training digits turn at random, as in Cohen's script.
+# Each row's settings, and its published error.
 ROWS = {
     "p4, Cohen's read-out": ({"readout": "cohen"}, 2.28),
     "p4, pseudo-Zernike": ({}, 1.62),
