@@ -1,13 +1,13 @@
 """The flags of each command. Those of `train` come from the fields of the config."""
 
-import dataclasses
 import typing
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
-from gequiv_jax.training.config import Config
+from gequiv_jax import fields
+from gequiv_jax.runs.config import SETTINGS, USUAL, Config
 from gequiv_jax.training.recipes import RECIPES
 
 _DEFINERS: dict[type, Any] = {
@@ -19,25 +19,26 @@ Flag = tuple[str, type, str]
 
 def _config_flags() -> list[Flag]:
     found = []
-    for field in dataclasses.fields(Config):
-        kind: Any = (typing.get_args(field.type) or (field.type,))[0]
-        choices = ", ".join(field.metadata["choices"])
-        default = (
-            ""
-            if field.default in (None, "", "{}") and field.default != 0
-            else f" [{field.default}]"
-        )
-        found.append(
-            (field.name, kind, field.metadata["help"] + (choices and f": {choices}") + default)
-        )
+    for field in SETTINGS:
+        first: Any = typing.get_args(field.type)[0]
+        allowed = RECIPES if field.name == "recipe" else fields.choices(field.type)
+        text = field.metadata["help"] + (f": {', '.join(allowed)}" if allowed else "")
+        usual = "" if USUAL[field.name] in (None, "") else f" [{USUAL[field.name]}]"
+        found.append((field.name, first if first in (int, float, bool) else str, text + usual))
     return found
 
 
+_UNFINISHED: Flag = ("unfinished", bool, "use the latest checkpoint of a run that has not ended")
+_INPUTS: list[Flag] = [
+    ("scale", float, "factor from the images' values to those of training; 1 takes them as they are"),
+    ("resize", bool, "accept images far larger or smaller than those of training"),
+    ("axes", str, "where unlabelled bands lie: CYX, YXC"),
+    _UNFINISHED,
+]
 COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "train": (
         "Train a model, or resume its run",
         [
-            ("recipe", str, ", ".join(RECIPES)),
             *_config_flags(),
             ("distributed", bool, "join the other hosts of a TPU pod or Slurm job"),
             ("coordinator", str, "or: HOST:PORT of the first host, with the next two flags"),
@@ -47,25 +48,29 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     ),
     "evaluate": (
         "Report errors, the confusion matrix, and accuracy against angle",
-        [("dataset", str, "other data to score: their test split, or all if they have none")],
+        [("dataset", str, "other data to score: their test split, or all if they have none"), *_INPUTS],
     ),
     "predict": (
         "Label image files, into a CSV",
         [
             ("input", list, "an image or a folder; may be repeated"),
             ("output", str, "the CSV to write"),
+            *_INPUTS,
         ],
     ),
     "audit": (
         "Measure equivariance layer by layer, and against angle",
-        [("group", str, "the group to check, if not the model's own")],
+        [("group", str, "the group to check, if not the model's own"), _UNFINISHED],
     ),
     "export": (
         "Write the model as one file that needs JAX alone",
-        [("output", str, "the file to write [WORKDIR/model.jaxexport]")],
+        [("output", str, "the file to write [WORKDIR/model.jaxexport]"), _UNFINISHED],
     ),
 }
-_WORKDIR: Flag = ("workdir", str, "the run folder (required)")
+_SHARED: list[Flag] = [
+    ("workdir", str, "the run folder (required)"),
+    ("traceback", bool, "show where an error arose"),
+]
 
 
 def usage(command: str | None = None) -> str:
@@ -75,14 +80,14 @@ def usage(command: str | None = None) -> str:
         hint = "`gequiv COMMAND --help` lists its flags. --flagfile=FILE reads them from a file."
         return "\n".join(["usage: gequiv COMMAND --workdir=DIR [flags]", "", *rows, "", hint])
     text, own = COMMANDS[command]
-    rows = [f"  --{name:21}{description}" for name, _, description in (_WORKDIR, *own)]
+    rows = [f"  --{name:21}{description}" for name, _, description in (*_SHARED, *own)]
     return "\n".join([f"usage: gequiv {command} --workdir=DIR [flags]", f"{text}.", "", *rows])
 
 
 def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     """The flags that were given. Bare arguments to `predict` are further inputs."""
     values = flags.FlagValues()
-    for name, kind, description in (_WORKDIR, *COMMANDS[command][1]):
+    for name, kind, description in (*_SHARED, *COMMANDS[command][1]):
         _DEFINERS[kind](name, None, description, flag_values=values)
     try:
         _, *bare = values(["gequiv", *arguments])
@@ -93,6 +98,7 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         given["input"] = [*given.get("input", ()), *bare]
     elif bare:
         raise ValueError(f"Unexpected argument {bare[0]!r}; flags are written --name=value.")
+    fields.typed("axes", given.get("axes"), fields.annotations(Config)["axes"])
     for name in ("workdir", "input", "output") if command == "predict" else ("workdir",):
         if not given.get(name):
             raise ValueError(f"--{name} is required.")

@@ -7,11 +7,21 @@ from typing import Any
 
 from gequiv_jax import __version__, training
 from gequiv_jax.cli import flags, process
+from gequiv_jax.runs.config import Config
+
+# What the user can mend. Any other error is ours, or a library's.
+_MISTAKES = ValueError, OSError, FloatingPointError, MemoryError
 
 
-def _train(workdir: str, recipe: str = "digits", distributed: bool = False, **given: Any) -> int:
+def _headlines(scores: dict[str, Any], examples: int) -> list[str]:
+    from gequiv_jax import tasks
+
+    return tasks.get(scores.get("task", "classify")).headlines(scores, examples)
+
+
+def _train(workdir: str, distributed: bool = False, **given: Any) -> int:
     hosts = [given.pop(name, None) for name in ("coordinator", "num_processes", "process_id")]
-    config = training.from_recipe(recipe, **given)
+    config = training.from_recipe(given["recipe"], **given) if "recipe" in given else Config(**given)
     if distributed or hosts != [None] * 3:
         process.join_hosts(*hosts)
     try:
@@ -20,34 +30,35 @@ def _train(workdir: str, recipe: str = "digits", distributed: bool = False, **gi
         print(f"gequiv: {stop}", file=sys.stderr)
         return 128 + stop.number
     print(f"Run folder: {workdir} ({summary['parameters']:,} parameters)")
-    print(f"Test error: {summary['test_error']:.2%} on {summary['examples']['test']:,} images")
+    print(_headlines(summary, summary["examples"]["test"])[0])
     print(f"Invariance error: {summary['invariance_error']:.1e} (relative, under quarter turns)")
     return 0
 
 
-def _evaluate(workdir: str, dataset: str | None = None) -> int:
-    report = training.evaluate_run(workdir, dataset)
+def _evaluate(workdir: str, **given: Any) -> int:
+    report = training.evaluate_run(workdir, **given)
     accuracy = report["accuracy_by_angle"]
-    print(f"Test error: {report['test_error']:.2%} on {report['examples']:,} images")
-    print(f"Top-5 error: {report['test_top5_error']:.2%}")
+    print(f"Scored {report['dataset']}: {report['split']}")
+    print(*(f"Note: {note}" for note in report["notes"]), *_headlines(report, report["examples"]), sep="\n")
     print(f"Accuracy over {len(accuracy)} angles: {min(accuracy):.2%} to {max(accuracy):.2%}")
-    print(f"Wrote evaluation.json, confusion.png and accuracy_by_angle.png in {workdir}")
+    print(f"Wrote evaluation.json and its pictures in {report['folder']}")
     return 0
 
 
-def _predict(workdir: str, input: list[str], output: str) -> int:
-    print(f"Wrote {training.predict_files(workdir, input, output):,} predictions to {output}")
+def _predict(workdir: str, input: list[str], output: str, **given: Any) -> int:
+    count = training.predict_files(workdir, input, output, **given)
+    print(f"Wrote {count:,} predictions to {output}")
     return 0
 
 
-def _audit(workdir: str, group: str | None = None) -> int:
-    print(training.audit_run(workdir, group))
+def _audit(workdir: str, **given: Any) -> int:
+    print(training.audit_run(workdir, **given))
     print(f"Wrote audit.json and drift.png in {workdir}")
     return 0
 
 
-def _export(workdir: str, output: str | None = None) -> int:
-    path = training.export_run(workdir, output)
+def _export(workdir: str, **given: Any) -> int:
+    path = training.export_run(workdir, **given)
     print(f"Wrote {path}, and its classes and input format to {path.name}.json")
     return 0
 
@@ -66,16 +77,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command == "help" or {command, *arguments} & {"--help", "-h", "--helpfull", "--helpshort"}:
         print(flags.usage(command if command in _RUNNERS else None))
         return 0
+    traceback = False
     try:
         if command not in _RUNNERS:
             raise ValueError(f"Expected a command among {', '.join(_RUNNERS)}, got {command!r}.")
         given = flags.parse(command, arguments)
-        for chatty in "absl", "tifffile":
+        traceback = given.pop("traceback", False)
+        for chatty in "absl", "tifffile", "matplotlib", "asyncio":
             logging.getLogger(chatty).setLevel(logging.CRITICAL)
-        process.tune(cpu_devices=command in ("train", "evaluate", "predict"))
+        alone = not (given.get("distributed") or given.get("coordinator"))
+        process.tune(cpu_devices=command in ("train", "evaluate", "predict"), cache=alone)
         return _RUNNERS[command](**given)
-    except (ValueError, OSError, FloatingPointError) as error:
-        print("gequiv: error:", *str(error).split(), file=sys.stderr)
+    except Exception as error:
+        if traceback:
+            raise
+        words = str(error).split()
+        if not isinstance(error, _MISTAKES):
+            words = [f"{type(error).__name__}:", *words[:100], "(--traceback shows where)"]
+        print("gequiv: error:", *words, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("gequiv: Interrupted.", file=sys.stderr)

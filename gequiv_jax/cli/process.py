@@ -1,5 +1,6 @@
 """Settings of the whole process, which the command may change and the library may not."""
 
+import contextlib
 import gc
 import os
 import platform
@@ -23,19 +24,28 @@ def restart_with_tuned_malloc() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
 
 
-def tune(cpu_devices: bool) -> None:
-    """Caches compilations, and if asked makes each core a device.
+def _cache_folder() -> str | None:
+    """Where compiled programs are kept, if that can be written."""
+    with contextlib.suppress(OSError):
+        folder = platformdirs.user_cache_dir("gequiv_jax", ensure_exists=True)
+        return folder if os.access(folder, os.W_OK) else None
+    return None
 
-    Call it before JAX first computes. The user's own JAX settings win.
+
+def tune(cpu_devices: bool, cache: bool = True) -> None:
+    """If asked, makes each core a device, and caches compilations.
+
+    Several hosts go without the `cache`: one that found its program there would time out waiting
+    for the others. Call this before JAX first computes. The user's own JAX settings win.
     """
     # Imports and tracing make many objects that live on, which the collector would keep rescanning.
     gc.set_threshold(50_000)
     import jax
 
-    from gequiv_jax.ops.lowering.plans import cores
+    from gequiv_jax.backends import cores
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("gequiv_jax"))
+    if cache and jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", _cache_folder())
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get(
         "XLA_FLAGS", ""
@@ -48,6 +58,9 @@ def join_hosts(coordinator: str | None, num_processes: int | None, process_id: i
     """Joins a run on several hosts: the one described, or if none is, the cluster JAX detects."""
     import jax
 
+    # That service would swallow a SIGTERM that comes before the training loop listens for one.
+    if "JAX_ENABLE_PREEMPTION_SERVICE" not in os.environ:
+        jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None and num_processes is None and process_id is None:
         jax.distributed.initialize()
     elif coordinator is None or num_processes is None or process_id is None:
@@ -55,10 +68,14 @@ def join_hosts(coordinator: str | None, num_processes: int | None, process_id: i
     elif not 0 <= process_id < num_processes:
         raise ValueError(f"Expected a process_id from 0 to {num_processes - 1}, got {process_id}.")
     else:
+        # A host's own name may resolve to a loopback address, where no other host could reach it.
+        # So only an address that is written as a loopback one is bound as it is.
+        local = coordinator.startswith(("127.", "localhost:", "[::1]:"))
+        chosen = "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
         jax.distributed.initialize(
             coordinator,
             num_processes,
             process_id,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=coordinator if local and not chosen else None,
         )

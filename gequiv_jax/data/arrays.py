@@ -1,6 +1,7 @@
 """Data sets stored as arrays: `.npz`, rotated MNIST's `.amat`, and SINS-10's binaries."""
 
 import contextlib
+import dataclasses
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from gequiv_jax import shapes
-from gequiv_jax.data import limits
+from gequiv_jax.data import limits, pixels
 from gequiv_jax.data.dataset import Part, Source
-from gequiv_jax.data.decoding import standard_type
+from gequiv_jax.data.pixels import Reading
+from gequiv_jax.data.splitting import role
 
-_KEYS = {"train": "train", "val": "validation", "valid": "validation", "test": "test"}
+# Numeric labels with more distinct values than this may be counts or measurements.
+MANY_VALUES = 10
 
 
 @contextlib.contextmanager
@@ -25,14 +28,18 @@ def _reading(what: Any) -> Iterator[None]:
         raise ValueError(f"Cannot use {what}: {error}") from error
 
 
-def as_images(x: np.ndarray) -> np.ndarray:
-    """`[N, H, W]` or `[N, H, W, C]` as the latter, in uint8, uint16 or float32."""
+def as_images(x: np.ndarray, reading: Reading) -> np.ndarray:
+    """Grey `[N, H, W]`, or a batch with the `reading`'s axes, as standard `[N, H, W, C]`."""
     if x.ndim not in (3, 4) or not x.size:
         raise ValueError(f"Expected images [N, H, W] or [N, H, W, C], got shape {x.shape}.")
-    x = x.reshape(*x.shape[:3], -1)
-    shapes.check_images(x)
+    if x.ndim == 3:
+        x = x[..., None]
+    elif reading.axes == "CYX":
+        x = x.transpose(0, 2, 3, 1)
+    elif reading.axes is None and pixels.bands_may_lead(x.shape[1:]):
+        raise pixels.ambiguous(x.shape[1:])
     limits.check_image(*x.shape[1:3])
-    return standard_type(x)
+    return pixels.standard(x, reading.nodata)
 
 
 def _as_labels(y: np.ndarray) -> np.ndarray:
@@ -49,33 +56,65 @@ def _as_labels(y: np.ndarray) -> np.ndarray:
     return np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y
 
 
-def from_arrays(arrays: Mapping[str, Any], origin: Any = "the arrays") -> Source:
-    """A source from `x_train` and `y_train`, and any of `x_val`, `y_val`, `x_test`, `y_test`."""
-    parts = {}
-    for key, name in _KEYS.items():
+def _refuse_quantities(labels: np.ndarray, what: str) -> None:
+    """Classes are few, or numbered without gaps and each well filled. Counts are neither."""
+    values, counts = np.unique(labels, return_counts=True)
+    if labels.dtype.kind not in "iuf" or len(values) <= MANY_VALUES:
+        return
+    if (np.diff(values) != 1).any() or counts.min() < 3 or (np.ptp(counts) and counts.mean() < 20):
+        raise ValueError(
+            f"{what} has {len(values)} values from {values[0]:g} to {values[-1]:g}, which look "
+            "like counts or measurements, and the command trains classifiers. If each value is a "
+            "class, pass --as_classes."
+        )
+
+
+def _keys(arrays: Mapping[str, Any], origin: Any) -> dict[str, str]:
+    """What follows `x_` and `y_` in the names of each split's arrays."""
+    found: dict[str, str] = {}
+    for key in dict.fromkeys(name[2:] for name in arrays if name.lower().startswith(("x_", "y_"))):
+        if (name := role(key)) is None:
+            raise ValueError(f"x_{key} in {origin} names no split. Use x_train, x_val and x_test.")
+        if found.setdefault(name, key) != key:
+            raise ValueError(f"Both x_{found[name]} and x_{key} in {origin} name one split.")
+    return found or {"train": "train"}
+
+
+def from_arrays(
+    arrays: Mapping[str, Any], origin: Any, reading: Reading, as_classes: bool
+) -> Source:
+    """A source from any of the pairs `x_train` and `y_train`, `x_val`, `y_val`, and so on."""
+    parts, others = {}, set(arrays)
+    for name, key in _keys(arrays, origin).items():
         x, y = f"x_{key}", f"y_{key}"
-        if key != "train" and x not in arrays and y not in arrays:
-            continue
         if x not in arrays or y not in arrays:
             raise ValueError(f"Expected {x} and {y} in {origin}, found {', '.join(arrays)}.")
         with _reading(f"{x} in {origin}"):
-            images = as_images(np.asarray(arrays[x]))
+            images = as_images(np.asarray(arrays[x]), reading)
+            declared = reading.nodata == "nan" or not np.ma.is_masked(images)
+            if not declared and not np.isfinite(np.ma.getdata(images)).all():
+                raise ValueError(
+                    "it includes NaN or infinity; if they mark missing values, pass --nodata=nan"
+                )
         with _reading(f"{y} in {origin}"):
             labels = _as_labels(np.asarray(arrays[y]))
         if len(images) != len(labels):
             raise ValueError(
                 f"{x} and {y} in {origin} have unequal lengths: {len(images)} and {len(labels)}."
             )
-        parts[name] = Part(images, labels)
-    return Source(parts)
+        if name == "train" and not as_classes:
+            _refuse_quantities(labels, f"{y} in {origin}")
+        parts[name], others = Part(images, labels), others - {x, y}
+    notes = (f"Passed over the arrays {', '.join(sorted(others))}.",) if others else ()
+    return Source(parts, reading=reading, notes=notes)
 
 
-def read_npz(path: Path) -> Source:
+def read_npz(path: Path, reading: Reading, as_classes: bool) -> Source:
     """Reads an `.npz` as `from_arrays` does. Pickled objects are refused, never loaded."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         limits.check_archive(archive)
     with np.load(path, allow_pickle=False) as arrays:
-        return from_arrays(arrays, path)
+        return from_arrays(arrays, path, reading, as_classes)
 
 
 def read_amat(path: Path) -> Source:
@@ -95,17 +134,17 @@ def read_amat(path: Path) -> Source:
                 rows = np.loadtxt(text, np.float32, ndmin=2)
             shapes.check(rows, (None, 785), f"rows of 784 pixels and a label in {matches[0].name}")
             arrays |= {f"x_{key}": rows[:, :-1].reshape(-1, 28, 28), f"y_{key}": rows[:, -1]}
-    return Source(from_arrays(arrays, path).parts, tail=1 / 6)
+    return dataclasses.replace(from_arrays(arrays, path, Reading(), True), tail=1 / 6)
 
 
 def read_sins(folder: Path) -> Source:
     """SINS-10, mapped from `X.bin` and `y.bin`. Eight of its ten folds train, and two test."""
-    labels, pixels = np.fromfile(folder / "y.bin", np.uint8), np.memmap(folder / "X.bin", mode="r")
-    if len(pixels) != len(labels) * 3 * 96 * 96:
+    labels, stored = np.fromfile(folder / "y.bin", np.uint8), np.memmap(folder / "X.bin", mode="r")
+    if len(stored) != len(labels) * 3 * 96 * 96:
         raise ValueError(
             f"Expected {len(labels)} images of 3x96x96 bytes in {folder / 'X.bin'}, "
-            f"got {len(pixels)} bytes."
+            f"got {len(stored)} bytes."
         )
-    images, cut = pixels.reshape(-1, 3, 96, 96).transpose(0, 2, 3, 1), len(labels) * 8 // 10
+    images, cut = stored.reshape(-1, 3, 96, 96).transpose(0, 2, 3, 1), len(labels) * 8 // 10
     parts = {"train": Part(images[:cut], labels[:cut]), "test": Part(images[cut:], labels[cut:])}
     return Source(parts, tail=0.2)

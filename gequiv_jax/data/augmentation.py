@@ -1,6 +1,7 @@
 """Random changes to a batch, made on the device inside the training step."""
 
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ from jax import Array, lax
 from gequiv_jax import groups
 from gequiv_jax.ops.fields import example_keys
 
-AUGMENTATIONS = "crop", "flip", "rotate", "affine", "elastic", "recenter"
+Augmentation = Literal["crop", "flip", "rotate", "affine", "elastic", "recenter"]
+AUGMENTATIONS = get_args(Augmentation)
 CROP_PADDING = 4
 # Deviations: of the entries of the linear map, and of displacements as a share of the side.
 AFFINE_STRETCH, AFFINE_SHIFT, ELASTIC_SHIFT = 0.06, 0.02, 0.04
@@ -48,12 +50,22 @@ def _warp(key: Array, image: Array, kinds: Sequence[str]) -> Array:
     return groups.warp(image, rows, columns, "reflect").astype(image.dtype)
 
 
-def augment(key: Array, images: Array, kinds: Sequence[str], axis_name: str | None = None) -> Array:
-    """Applies some of `AUGMENTATIONS` to float images `[N, H, W, C]`, with a draw for each image.
+def augment(
+    key: Array, images: Array, kinds: Sequence[Augmentation], axis_name: str | None = None
+) -> Array:
+    """Changes each image at random, in a way that can run under `jax.jit`.
 
-    "crop" pads by 4 zeros and crops back, "flip" mirrors left and right, "rotate" turns by any
-    angle, "affine" stretches and shifts slightly, and "elastic" bends slightly. "recenter" undoes
-    the shift of the centre of brightness that those two cause, for subjects that come centred.
+    Args:
+        key: A random key. An image's draw depends on it and on the image's place alone.
+        images: Normalised images `[N, H, W, C]`.
+        kinds: "crop" pads by 4 zeros and crops back, "flip" mirrors left and right, "rotate" turns
+            by any angle, "affine" stretches and shifts slightly, and "elastic" bends slightly.
+            "recenter" undoes the shift of the centre of brightness that those two cause, for
+            subjects that come centred.
+        axis_name: The mapped axis of devices, so that the draws do not depend on their number.
+
+    Returns:
+        `[N, H, W, C]`.
     """
     if unknown := set(kinds) - set(AUGMENTATIONS):
         raise ValueError(f"Expected augmentations among {', '.join(AUGMENTATIONS)}, got {unknown}.")

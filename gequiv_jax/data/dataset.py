@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.preprocessing import Preprocessing
 
 Batch = tuple[np.ndarray, np.ndarray]
+SPLITS = "train", "validation", "test"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,18 +28,27 @@ class Stream:
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Some `rows` of a source of images, and their class numbers."""
+    """Labelled images of one shape and type, which a `Preprocessing` can normalise.
+
+    Attributes:
+        source: Conformed images `[M, H, W, C]`, in memory or streamed. Splits may share one.
+        rows: `[N]`, the places of this split's images in the source.
+        labels: `[N]`, their class numbers.
+        files: `[N]`, their paths, if they come from files.
+    """
 
     source: np.ndarray | Stream
     rows: np.ndarray
     labels: np.ndarray
+    files: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def subset(self, indices: Any) -> "Split":
         """Some of the examples, without copying their images."""
-        return Split(self.source, self.rows[indices], self.labels[indices])
+        files = None if self.files is None else self.files[indices]
+        return Split(self.source, self.rows[indices], self.labels[indices], files)
 
     def sample(self, count: int) -> "Split":
         """At most `count` examples, spread evenly over the split."""
@@ -79,19 +92,19 @@ class Split:
 
         return self.read(indices, steps)
 
-    def hold_out(self, fraction: float, seed: int) -> tuple["Split", "Split"]:
-        """A seeded split that keeps the share of each class, and some of each in the first part."""
-        random, held = np.random.default_rng(seed), np.zeros(len(self), bool)
-        for label in np.unique(self.labels):
-            members = random.permutation(np.flatnonzero(self.labels == label))
-            count = max(round(fraction * len(members)), fraction > 0)
-            held[members[: min(count, len(members) - 1)]] = True
-        return self.subset(~held), self.subset(held)
-
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Three disjoint splits, the user's name for each class, and a checksum of the content."""
+    """Three splits, and what was found in making them. Print it for a summary.
+
+    Attributes:
+        train: What a model learns from. `validation` and `test` follow; the first may be empty.
+        classes: The user's own label for each class number.
+        preprocessing: Fitted to the training images alone.
+        fingerprint: A checksum of all labels and pixels.
+        given: The splits that came with the data. The others were drawn.
+        notes: What the user should know, such as files passed over or images that splits share.
+    """
 
     train: Split
     validation: Split
@@ -99,6 +112,56 @@ class Dataset:
     classes: Sequence[Any]
     preprocessing: Preprocessing
     fingerprint: str
+    given: tuple[str, ...] = SPLITS
+    notes: tuple[str, ...] = ()
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """The three splits by name."""
+        return {name: getattr(self, name) for name in SPLITS}
+
+    def in_memory(self, gigabytes: float) -> "Dataset":
+        """The same data with streamed images decoded once, if they fit."""
+        shape, dtype = self.preprocessing.shape, np.dtype(self.preprocessing.dtype)
+        count = sum(map(len, self.splits.values()))
+        if count * math.prod(shape) * dtype.itemsize > gigabytes * 2**30:
+            return self
+
+        def held(split: Split) -> Split:
+            if not isinstance(split.source, Stream):
+                return split
+            images, read = np.empty((len(split), *shape), dtype), split.source.read
+            with ThreadPoolExecutor(4) as pool:
+                list(
+                    pool.map(lambda i: np.copyto(images[i], read(split.rows[i])), range(len(split)))
+                )
+            return dataclasses.replace(split, source=images, rows=np.arange(len(split)))
+
+        return dataclasses.replace(self, **{name: held(s) for name, s in self.splits.items()})
+
+    def __str__(self) -> str:
+        found, splits = self.preprocessing, self.splits
+        counts = np.transpose(
+            [np.bincount(s.labels, minlength=len(self.classes)) for s in splits.values()]
+        )
+        classes = [
+            f"{c} ({'/'.join(map(str, n))})" for c, n in zip(self.classes, counts, strict=True)
+        ]
+        drawn = {name: " (drawn)" * (name not in self.given) for name in splits}
+        images = f"{found.shape[0]}x{found.shape[1]}"
+        if found.sides and set(found.sides) != {math.sqrt(found.shape[0] * found.shape[1])}:
+            images += " (scaled from {:.0f} to {:.0f} pixels a side)".format(*found.sides)
+        images += f", {found.shape[2]} band{'s' * (found.shape[2] > 1)} of {found.dtype}"
+        if found.extremes:
+            images += ", range {:.4g} to {:.4g}".format(*found.extremes)
+        lines = [
+            "Splits: " + ", ".join(f"{len(s):,} {n}{drawn[n]}" for n, s in splits.items()),
+            f"{len(classes)} classes, by split: {', '.join(classes[:100])}"
+            + ", ..." * (len(classes) > 100),
+            f"Images: {images}",
+            *(f"Note: {note}" for note in self.notes),
+        ]
+        return "\n".join(lines)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,15 +170,25 @@ class Part:
 
     images: np.ndarray | Callable[[int], np.ndarray]
     labels: np.ndarray
-    names: Sequence[Any] | None = None
+    files: Sequence[Any] | None = None
+
+    def image(self, row: int) -> np.ndarray:
+        return self.images[row] if isinstance(self.images, np.ndarray) else self.images(row)
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A "train" part, and any of "validation" and "test".
+    """Any of a "train", a "validation" and a "test" part, and how their pixels were read.
 
     Where a paper validates on the end of the training set, `tail` is that fraction.
     """
 
     parts: dict[str, Part]
     tail: float | None = None
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    notes: tuple[str, ...] = ()
+
+    def name(self, part: str, row: int) -> str:
+        """How a message calls one image."""
+        files = self.parts[part].files
+        return f"image {row} of the {part} split" if files is None else str(files[row])

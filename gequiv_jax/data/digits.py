@@ -47,14 +47,7 @@ def rotated_mnist(
     """10,000 training, 2,000 validation and 50,000 test digits, drawn from all of MNIST."""
     parts = mnist.parts.values()
     labels = np.concatenate([part.labels for part in parts]).astype(np.int64)
-    images = np.concatenate(
-        [
-            p.images
-            if isinstance(p.images, np.ndarray)
-            else [p.images(i) for i in range(len(p.labels))]
-            for p in parts
-        ]
-    )
+    images = np.array([part.image(i) for part in parts for i in range(len(part.labels))])
     if len(labels) < 62_000 or images.shape[1:] != (28, 28, 1):
         raise ValueError(f"Expected MNIST's 70,000 grey 28x28 digits, got shape {images.shape}.")
     return Source(

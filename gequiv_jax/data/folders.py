@@ -1,62 +1,151 @@
-"""A folder for each class, alone or under `train`, `val` and `test`."""
+"""A folder for each class, alone or under a folder for each split."""
 
 import os
+import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gequiv_jax.data.dataset import Part, Source
-from gequiv_jax.data.decoding import SUFFIXES, read_image
+from gequiv_jax.data.decoding import SUFFIXES, decode
+from gequiv_jax.data.pixels import Reading
+from gequiv_jax.data.splitting import role
 
-_SPLITS = {
-    "train": "train", "training": "train", "test": "test", "testing": "test",
-    "val": "validation", "valid": "validation", "validation": "validation",
-}  # fmt: skip
-
-
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "__pycache__")
-
-
-def _refuse(error: OSError) -> None:
-    raise error
+_CLUTTER = "__MACOSX", "@eaDir", "__pycache__", "Thumbs.db", "desktop.ini"
+_MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|labels?|annotations?|gt|ground_?truths?)", re.I)
+_IMAGE_FOLDER = re.compile(r"(.*[_ -])?(images?|imgs?)", re.I)
+_MASK_SUFFIX = re.compile(r"[_-](masks?|labels?|seg|gt)$", re.I)
+_AS_CLASSES = "If the top folders are the classes, pass --as_classes."
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The images at any depth below a folder, sorted, without hidden files and folders."""
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
-        folders[:] = filter(_visible, folders)
-        found += [
-            Path(parent, f) for f in files if _visible(f) and Path(f).suffix.lower() in SUFFIXES
-        ]
-    return sorted(found)
+class Listing(NamedTuple):
+    """The images below a folder, sorted, and the other files, which were passed over."""
+
+    images: list[Path]
+    others: list[Path]
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and _visible(path.name))
+def _visible(path: Path) -> bool:
+    """Whether a file or folder can be part of the data. The pictures in a run folder are not."""
+    hidden = path.name.startswith(".") or path.name in _CLUTTER
+    return not hidden and not (
+        path.is_dir() and (path / "config.json").exists() and (path / "checkpoints").exists()
+    )
 
 
-def _part(folder: Path) -> Part:
-    files, labels = [], []
-    for subfolder in _subfolders(folder):
-        if not (images := image_files(subfolder)):
-            raise ValueError(f"The class folder {subfolder} holds no images.")
-        files += images
-        labels += [unicodedata.normalize("NFC", subfolder.name)] * len(images)
-    if not files:
-        raise ValueError(f"Expected a subfolder of images for each class in {folder}, found none.")
-    return Part(lambda row: read_image(files[row]), np.array(labels), files)
+def list_files(folder: Path, above: frozenset[Path] = frozenset()) -> Listing:
+    """Lists a folder at any depth. Links are followed, but not back to a folder `above`."""
+    found, above = Listing([], []), above | {folder.resolve()}
+    for path in sorted(filter(_visible, folder.iterdir())):
+        if path.is_dir():
+            below = Listing([], []) if path.resolve() in above else list_files(path, above)
+            found.images.extend(below.images)
+            found.others.extend(below.others)
+        elif not path.exists() and path.suffix.lower() in ("", *SUFFIXES):
+            raise FileNotFoundError(f"The link {path} leads to {os.readlink(path)}, which is gone.")
+        else:
+            (found.images if path.suffix.lower() in SUFFIXES else found.others).append(path)
+    return found
 
 
-def read_folder(folder: Path) -> Source:
-    """Lists a folder's images. Their class is the name of the folder that holds them."""
-    subfolders = _subfolders(folder)
-    splits = {
-        _SPLITS[path.name.lower()]: path for path in subfolders if path.name.lower() in _SPLITS
+def _by_subfolder(folder: Path, files: Sequence[Path]) -> dict[Path, list[Path]]:
+    """The files below each subfolder, with an empty list for one that has none."""
+    found: dict[Path, list[Path]] = {
+        path: []
+        for path in sorted(filter(_visible, folder.iterdir()))
+        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve())
     }
-    # A lone "train" of images, beside "bus" and "car", is a class.
-    if "train" in splits and (len(splits) == len(subfolders) or _subfolders(splits["train"])):
-        return Source({name: _part(path) for name, path in splits.items()})
-    return Source({"train": _part(folder)})
+    depth = len(folder.parts)
+    for file in files:
+        found.get(folder / file.parts[depth], []).append(file)
+    return found
+
+
+def _refuse_masks(folder: Path, files: Sequence[Path]) -> None:
+    """Masks would be learnt as one more class, or as more images."""
+    stems = {(file.parent, file.stem) for file in files}
+    folders = {p for parent, _ in stems for p in (parent, *parent.parents) if folder in p.parents}
+    beside_images = {path.parent for path in folders if _IMAGE_FOLDER.fullmatch(path.name)}
+    masks = [p for p in folders if p.parent in beside_images and _MASK_FOLDER.fullmatch(p.name)]
+    for file in files:
+        if (stem := _MASK_SUFFIX.sub("", file.stem)) != file.stem and (file.parent, stem) in stems:
+            masks.append(file)
+    if masks:
+        raise ValueError(
+            f"{min(masks)} looks like masks beside their images, and the command trains "
+            "classifiers. Move the masks away or, if they are examples too, pass --as_classes."
+        )
+
+
+def _splits(folder: Path, files: Sequence[Path], as_classes: bool) -> dict[str, Path]:
+    """The folder of each split, or none if the subfolders are the classes."""
+    tops = _by_subfolder(folder, files)
+    inside = {
+        top: {p.name for p, f in _by_subfolder(top, below).items() if f}
+        for top, below in tops.items()
+    }
+    used = [top for top, below in tops.items() if below or role(top.name)]
+    splits = {name: top for top in used if (name := role(top.name))}
+    # A "train" that holds images, beside "bus" and "car", is a class.
+    if len(splits) == len(used) and (not as_classes or any(map(inside.get, used))):
+        return splits
+    if as_classes:
+        return {}
+    if any(inside[top] for top in splits.values()):
+        odd = next(top for top in used if top not in splits.values())
+        if role(odd.name):
+            raise ValueError(f"Both {odd} and {splits[str(role(odd.name))]} name one split.")
+        raise ValueError(
+            f"{next(iter(splits.values()))} looks like a split, but {odd} is not named as one. "
+            f"Name the splits train, val and test, and move other folders away. {_AS_CLASSES}"
+        )
+    shared = set.intersection(*(inside[top] for top in used))
+    if len(shared) > 1 and not any(file.parent in tops for file in files):
+        raise ValueError(
+            f"{', '.join(top.name for top in used[:3])} in {folder} each hold the folders "
+            f"{', '.join(sorted(shared)[:3])}, so either could be the classes. If the former are "
+            f"splits, name them train, val and test. {_AS_CLASSES}"
+        )
+    return {}
+
+
+def _part(folder: Path, files: Sequence[Path], reading: Reading, needs_all: bool) -> Part:
+    """The images in a folder's class folders. Unless it `needs_all`, some may be empty."""
+    found, labels = [], []
+    for subfolder, images in _by_subfolder(folder, files).items():
+        if needs_all and not images:
+            raise ValueError(f"The class folder {subfolder} holds no images.")
+        found += images
+        labels += [unicodedata.normalize("NFC", subfolder.name)] * len(images)
+    if not found:
+        raise ValueError(f"Expected a subfolder of images for each class in {folder}, found none.")
+    return Part(lambda row: decode(found[row], reading), np.array(labels), found)
+
+
+def read_folder(folder: Path, reading: Reading, as_classes: bool, training: bool) -> Source:
+    """Lists a folder's images. Their class is the name of the top folder that holds them.
+
+    For `training`, every class folder of that split must hold images.
+    """
+    files, others = list_files(folder)
+    if not as_classes:
+        _refuse_masks(folder, files)
+    parts = {
+        name: _part(
+            top, [f for f in files if top in f.parents], reading, training and name == "train"
+        )
+        for name, top in (_splits(folder, files, as_classes) or {"train": folder}).items()
+    }
+    loose = sorted(set(files).difference(*(part.files or () for part in parts.values())))
+    notes = [
+        f"Passed over {len(paths):,} {kind}, such as {paths[0]}."
+        for paths, kind in (
+            (loose, "images in no class folder"),
+            (others, "files of other formats"),
+        )
+        if paths
+    ]
+    return Source(parts, reading=reading, notes=tuple(notes))

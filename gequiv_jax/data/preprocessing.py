@@ -1,34 +1,42 @@
-"""How images are brought to the one size, depth and scale that a model was trained on."""
+"""The one way from raw images to a model's input, in training and ever after."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any
+import math
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from PIL import Image
+
+from gequiv_jax.data import resizing
+from gequiv_jax.data.brightness import Brightness, full_scale, levels, rival_depths
+from gequiv_jax.data.pixels import Reading
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-
-
-def _fit(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Scales an image to cover `size`, and keeps its middle."""
-    height, width = pixels.shape[:2]
-    scale = min(height / size[0], width / size[1])
-    top, left = max(0, height - scale * size[0]) / 2, max(0, width - scale * size[1]) / 2
-    box = left, top, width - left, height - top
-    planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
-    resized = (plane.resize(size[::-1], Image.Resampling.BILINEAR, box) for plane in planes)
-    return np.dstack(list(map(np.asarray, resized)))
+# An image this many times as long and wide as any in training shows another kind of scene.
+FAR_SIZE = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """The `shape` and `dtype` of a data set's images, and their normalisation.
+    """How a run brings images to one size, depth and scale. It commutes with turns and mirrors.
 
-    `white` is the value of full intensity, or None for measurements with no such value. There
-    is one `mean` and `std` for each channel, as a value for each pixel would break equivariance.
+    `conform` runs on the host and gives images that can be batched; `normalize` runs on the
+    device. Images that already conform pass through `conform` unchanged.
+
+    Attributes:
+        shape: `(H, W, C)` of the training images, once conformed.
+        dtype: Their type: "uint8", "uint16" or "float32".
+        white: The value of full intensity, or None for measurements that have none.
+        mean: Of each channel. It is also what missing values and margins are filled with.
+        std: Of each channel. A value for each pixel would break equivariance.
+        fit: "contain" scales an image to fit the shape. "cover" crops it, which runs of format 1
+            did; it does not commute with quarter turns of an oblong image.
+        reading: How files are decoded.
+        gains: The factor for each other type of image that training met.
+        brightness: The peaks of the training images.
+        sides: The least and greatest `sqrt(H * W)` of the training images as they came.
+        extremes: Their least and greatest value.
     """
 
     shape: tuple[int, int, int]
@@ -36,57 +44,114 @@ class Preprocessing:
     white: float | None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    fit: Literal["contain", "cover"] = "contain"
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    gains: tuple[tuple[str, float], ...] = ()
+    brightness: Brightness | None = None
+    sides: tuple[float, float] | None = None
+    extremes: tuple[float, float] | None = None
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Preprocessing":
-        """The inverse of `dataclasses.asdict` and JSON."""
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})  # type: ignore[arg-type]
+    def usual_gain(self, dtype: str) -> float:
+        """The factor that images of this type had in training, or else the ratio of the whites."""
+        by_type = self.white / np.iinfo(dtype).max if self.white and dtype != "float32" else 1.0
+        return dict(self.gains).get(dtype, by_type)
 
-    def conform(self, pixels: np.ndarray) -> np.ndarray:
-        """One image `[H, W, C]` in our shape and type, undistorted.
+    def _expected(self) -> Brightness:
+        """The training images' peaks, or if they were not recorded a generous estimate."""
+        high = self.white or math.inf
+        typical = min(high, float(np.max(np.abs(self.mean) + 2 * np.array(self.std))))
+        return self.brightness or Brightness(typical / 3, typical, high, self.dtype == "float32")
 
-        8-bit and 16-bit images are rescaled to our `white`; other values are taken as they are.
+    def gain(self, dtype: str, found: np.ndarray, what: str = "The images") -> float:
+        """The factor that brings a set of images, of one type and these `levels`, to our scale.
+
+        Raises:
+            ValueError: If no factor that their type suggests fits them, or several do.
         """
-        if pixels.shape == self.shape and pixels.dtype == self.dtype:
-            return pixels
-        gain = (
-            self.white / np.iinfo(pixels.dtype).max
-            if self.white and pixels.dtype.kind == "u"
-            else 1
+        expected, seen, usual = self._expected(), Brightness.of(found), self.usual_gain(dtype)
+        if seen is None:
+            return usual
+        gains, rivals = {usual}, set()
+        if dtype != self.dtype and dtype not in dict(self.gains):
+            white = full_scale(dtype, seen)
+            gains = {1.0, self.white / white} if self.white and white else {1.0}
+            rivals = {self.white / w for w in rival_depths(dtype, found)} if self.white else set()
+        if len(gains) > 1:
+            fitting = {g for g in gains | rivals if expected.resembles(seen, g)}
+        else:  # 8 bits leave no doubt about the depth, so such images are simply dark
+            fitting = {g for g in gains if expected.admits(seen, g, dtype == self.dtype == "uint8")}
+        if self.dtype != "float32":
+            fitting = {g for g in fitting if g * seen.high <= 1.05 * np.iinfo(self.dtype).max}
+        if len(fitting) == 1 and fitting <= gains and seen.signed <= expected.signed:
+            return fitting.pop()
+        raise ValueError(
+            f"{what} are {dtype} and typically peak at {'±' * seen.signed}{seen.typical:.4g}; the "
+            f"training images are {self.dtype} and peak at {expected.typical:.4g}. Give the factor "
+            f"between the two scales with --scale (such as {expected.typical / seen.typical:.2g}), "
+            "or --scale=1 to take the values as they are."
         )
+
+    def check_size(
+        self, size: tuple[int, ...], what: str = "An image", flag: str = "--resize"
+    ) -> None:
+        """Refuses an image of this `(H, W)` if it is far larger or smaller than training's."""
+        own, side = math.sqrt(self.shape[0] * self.shape[1]), math.sqrt(size[0] * size[1])
+        least, greatest = self.sides or (own, own)
+        if not min(own, least) / FAR_SIZE < side < max(own, greatest) * FAR_SIZE:
+            remedy = "If it is a scene, cut it into tiles of that size. " * (side > own)
+            raise ValueError(
+                f"{what} is {size[0]}x{size[1]}, and the training images are about "
+                f"{greatest if side > own else least:.0f} pixels a side. {remedy}If it shows one "
+                f"subject at another resolution, pass {flag}."
+            )
+
+    def canvas(self, size: tuple[int, ...]) -> tuple[int, int]:
+        """The size that an image of this `(H, W)` is brought to. An oblong one turns with it."""
+        height, width, _ = self.shape
+        if self.fit == "cover" or (size[0] - size[1]) * (height - width) > 0:
+            return height, width
+        side = round(math.sqrt(height * width))
+        return (side, side) if size[0] == size[1] else (width, height)
+
+    def conform(self, pixels: np.ndarray, gain: float | None = None) -> np.ndarray:
+        """One image in our channels, type and scale, on its `canvas`, with nothing missing.
+
+        Args:
+            pixels: `[H, W, C]` of uint8, uint16 or float32, masked where values are missing.
+            gain: The factor for its values. By default `gain` judges the image by itself.
+        """
         channels = pixels.shape[2], self.shape[2]
         if channels[0] != channels[1] and channels not in ((1, 3), (3, 1)):
             raise ValueError(
                 f"Expected images with {channels[1]} channels, got shape {pixels.shape}."
             )
-        if pixels.shape[:2] != self.shape[:2]:
-            pixels = _fit(pixels, self.shape[:2])
+        if gain is None:
+            gain = self.gain(pixels.dtype.name, levels(pixels[None]))
+        size = self.canvas(pixels.shape)
+        if self.conforms(pixels, gain):
+            return pixels
+        fill = np.array(self.mean if channels[0] == len(self.mean) else np.mean(self.mean)) / gain
+        fill = np.rint(fill) if pixels.dtype.kind == "u" else fill
+        if np.ma.is_masked(pixels):
+            pixels = np.where(np.ma.getmask(pixels), np.float32(fill), np.ma.getdata(pixels))
+        if pixels.shape[:2] != size and self.fit == "cover":
+            pixels = resizing.cover(pixels, size)
+        elif pixels.shape[:2] != size:
+            pixels = resizing.contain(pixels, size, fill)
         if channels == (3, 1):
-            pixels = pixels @ _LUMA[:, None]
-        values = np.broadcast_to(pixels * np.float32(gain), self.shape)
+            # Only in float64 does a pixel round alike wherever it lies in the matrix product.
+            pixels = pixels @ _LUMA[:, None].astype(np.float32 if self.fit == "cover" else float)
+        values = np.broadcast_to(pixels * np.float32(gain), (*size, channels[1]))
         if self.dtype != "float32":
             values = np.rint(values).clip(0, self.white)
         return values.astype(self.dtype)
 
-    def fitted(self, batches: Iterable[np.ndarray]) -> "Preprocessing":
-        """A copy that standardises each channel of these images."""
-        moments = np.array(
-            [
-                [
-                    np.full(b.shape[-1], len(b)),
-                    b.mean((0, 1, 2), np.float64),
-                    b.var((0, 1, 2), np.float64),
-                ]
-                for b in batches
-            ]
-        )
-        counts, means, variances = moments.swapaxes(0, 1)
-        mean = np.average(means, 0, counts)
-        std = np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
-        std[std == 0] = 1
-        return dataclasses.replace(self, mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+    def conforms(self, images: np.ndarray, gain: float) -> bool:
+        """Whether `conform` would leave these images `[..., H, W, C]` as they are."""
+        wanted = (*self.canvas(images.shape[-3:]), self.shape[2]), self.dtype, 1
+        return (images.shape[-3:], images.dtype, gain) == wanted and not np.ma.is_masked(images)
 
     def normalize(self, images: Array | np.ndarray) -> Array:
-        """Conformed images as the model's float32 input."""
+        """`(images - mean) / std` in float32: conformed `[..., H, W, C]` as the model's input."""
         mean, std = (np.array(values, np.float32) for values in (self.mean, self.std))
         return (jnp.asarray(images, jnp.float32) - mean) / std

@@ -1,14 +1,16 @@
 """What the value of `--dataset` means."""
 
+import os
 import re
+import warnings
 from pathlib import Path
-from typing import Any
 
 from gequiv_jax.data import arrays, digits
 from gequiv_jax.data.assembly import assemble
-from gequiv_jax.data.catalog import read_tfds
 from gequiv_jax.data.dataset import Dataset, Source
 from gequiv_jax.data.folders import read_folder
+from gequiv_jax.data.pixels import Axes, ReadAs, Reading
+from gequiv_jax.data.tfds import read_tfds
 
 _REGENERATED = "rotated_mnist", "rotated_mnist_upright"
 _TFDS_NAME = re.compile(r"[a-z][a-z0-9_]*(/[\w.-]+)?(:[\d.*]+)?")
@@ -23,38 +25,91 @@ def locate(dataset: str) -> str:
     return str(path.resolve()) if path.exists() else dataset
 
 
-def read(dataset: str, seed: int, data_dir: str | None) -> Source:
-    """The parts of a data set, as its source gives them."""
+def read(
+    dataset: str,
+    seed: int = 0,
+    data_dir: str | None = None,
+    reading: Reading | None = None,
+    as_classes: bool = False,
+    training: bool = True,
+) -> Source:
+    """The parts of a data set, as its source gives them. For `training`, "train" is among them."""
     name, _, origin = dataset.partition(":")
-    path = Path(dataset).expanduser()
+    path, reading = Path(dataset).expanduser(), reading or Reading()
+    suffix = path.suffix.lower()
     if not dataset:
-        return digits.packaged_digits(seed)
-    if name in _REGENERATED and not path.exists():
-        return digits.rotated_mnist(
-            read(origin or "mnist", seed, data_dir), seed, name != "rotated_mnist"
-        )
-    if path.is_dir():
-        if (path / "X.bin").exists():
-            return arrays.read_sins(path)
-        return arrays.read_amat(path) if any(path.glob("*.amat")) else read_folder(path)
-    if path.is_file():
-        readers = {".npz": arrays.read_npz, ".zip": arrays.read_amat}
-        if path.suffix.lower() == ".amat":
-            return arrays.read_amat(path.parent)
-        if path.suffix.lower() not in readers:
-            raise ValueError(f"Expected a folder, an .npz or rotated MNIST's files, got {path}.")
-        return readers[path.suffix.lower()](path)
-    if not _TFDS_NAME.fullmatch(dataset) or path.suffix.lower() in (".npz", ".zip"):
-        raise FileNotFoundError(f"The data set {dataset} does not exist.")
-    return read_tfds(dataset, data_dir)
+        source = digits.packaged_digits(seed)
+    elif name in _REGENERATED and not path.exists():
+        mnist = read(origin or "mnist", seed, data_dir)
+        source = digits.rotated_mnist(mnist, seed, name != "rotated_mnist")
+    elif not path.exists():
+        if "[" in dataset and _TFDS_NAME.match(dataset):
+            raise ValueError(f"{dataset} slices a split. Name the whole set, with a --train_size.")
+        if not _TFDS_NAME.fullmatch(dataset) or suffix in (".npz", ".zip"):
+            raise FileNotFoundError(f"The data set {dataset} does not exist.")
+        source = read_tfds(dataset, data_dir, reading)
+    elif (path / "X.bin").exists():
+        source = arrays.read_sins(path)
+    elif suffix in (".zip", ".amat") or any(path.glob("*.amat")):
+        source = arrays.read_amat(path.parent if suffix == ".amat" else path)
+    elif path.is_dir():
+        source = read_folder(path, reading, as_classes, training)
+    elif suffix == ".npz":
+        source = arrays.read_npz(path, reading, as_classes or not training)
+    else:
+        raise ValueError(f"Expected a folder, an .npz or rotated MNIST's files, got {path}.")
+    if training and "train" not in source.parts:
+        raise ValueError(f"{dataset} has a {' and a '.join(source.parts)} split, but no train.")
+    return source
 
 
 def load(
-    dataset: str = "", *, seed: int = 0, data_dir: str | None = None, **options: Any
+    dataset: str | os.PathLike[str] = "",
+    *,
+    seed: int = 0,
+    data_dir: str | None = None,
+    validation_fraction: float | None = None,
+    train_size: int | None = None,
+    image_size: int | None = None,
+    memory_gb: float = 2.0,
+    axes: Axes | None = None,
+    read_as: ReadAs = "auto",
+    nodata: str | float = "auto",
+    scale: float | None = None,
+    as_classes: bool = False,
 ) -> Dataset:
-    """Opens a folder, an `.npz`, a TFDS set by name, or by default the packaged digits.
+    """Opens a data set, checks every image, and draws the splits that it lacks.
 
-    `seed` draws any missing split and the angles of rotated digits. `options` are
-    `validation_fraction`, `train_size`, `image_size` and `memory_gb`, as the flags are.
+    Copies of an image, also turned or mirrored ones, stay in one drawn split. Each of the data
+    set's `notes` is also issued as a warning.
+
+    Args:
+        dataset: A folder, an `.npz`, a TFDS name, or by default the packaged digits.
+        seed: Draws any missing split, and the angles of rotated digits.
+        data_dir: Where TFDS keeps its data.
+        validation_fraction: The share of the training data to validate on, if none is given.
+        train_size: Keeps about this many training examples, with the same share of each class.
+        image_size: Scales the shorter side to this.
+        memory_gb: Images that need more memory than this are streamed.
+        axes: As in `read_image`, and also for arrays. So are `read_as` and `nodata`.
+        scale: The factor for images whose type is not that of the training images. By default it
+            is found, and data on several scales are refused.
+        as_classes: Takes the top folders, or the numeric labels, for classes however they look.
+
+    >>> import gequiv_jax as gx
+    >>> images, labels = gx.data.load().train.take(slice(8))
+    >>> images.shape, labels.shape
+    ((8, 28, 28, 1), (8,))
     """
-    return assemble(read(str(dataset), seed, data_dir), seed=seed, **options)
+    source = read(str(dataset), seed, data_dir, Reading(axes, read_as, str(nodata)), as_classes)
+    found = assemble(
+        source,
+        seed=seed,
+        validation_fraction=validation_fraction,
+        train_size=train_size,
+        image_size=image_size,
+        scale=scale,
+    )
+    for note in found.notes:
+        warnings.warn(note, stacklevel=2)
+    return found.in_memory(memory_gb)

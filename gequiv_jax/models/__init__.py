@@ -1,14 +1,31 @@
-"""Ready-made architectures, for any group and width."""
+"""Ready-made backbones and whole models, for any group and width."""
 
-from gequiv_jax.models.allcnn import AllCNN
-from gequiv_jax.models.base import READOUTS, Classifier, Network
-from gequiv_jax.models.catalogue import MODELS, count_parameters, create, matching_width
-from gequiv_jax.models.gcnn import GCNN, RingNet
-from gequiv_jax.models.resnet import ResNet, WideResNet
-from gequiv_jax.models.unet import UNet
-from gequiv_jax.models.vgg import STRATEGIES, VGG19
+from gequiv_jax.models import backbones
+from gequiv_jax.models.backbones import Backbone
+from gequiv_jax.models.catalogue import (
+    MODELS,
+    count_parameters,
+    create,
+    create_backbone,
+    matching_width,
+)
+from gequiv_jax.models.networks import (
+    GCNN,
+    READOUTS,
+    VGG19,
+    AllCNN,
+    Classifier,
+    Model,
+    Network,
+    ResNet,
+    RingNet,
+    UNet,
+    WideResNet,
+)
+from gequiv_jax.regularizers import STRATEGIES
 
 __all__ = [
-    "GCNN", "MODELS", "READOUTS", "STRATEGIES", "VGG19", "AllCNN", "Classifier", "Network",
-    "ResNet", "RingNet", "UNet", "WideResNet", "count_parameters", "create", "matching_width",
+    "GCNN", "MODELS", "READOUTS", "STRATEGIES", "VGG19", "AllCNN", "Backbone", "Classifier",
+    "Model", "Network", "ResNet", "RingNet", "UNet", "WideResNet", "backbones",
+    "count_parameters", "create", "create_backbone", "matching_width",
 ]  # fmt: skip

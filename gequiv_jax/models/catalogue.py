@@ -1,76 +1,105 @@
 """Models by name, and their sizes."""
 
-import dataclasses
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from gequiv_jax import fields as checked
 from gequiv_jax.groups import GroupLike
-from gequiv_jax.models.allcnn import AllCNN
-from gequiv_jax.models.base import Network
-from gequiv_jax.models.gcnn import GCNN, RingNet
-from gequiv_jax.models.resnet import ResNet, WideResNet
-from gequiv_jax.models.unet import UNet
-from gequiv_jax.models.vgg import VGG19
+from gequiv_jax.models import networks
+from gequiv_jax.models.backbones import Backbone
+from gequiv_jax.models.networks import Network
 
+Kind = TypeVar("Kind", bound=Backbone)
+
+# Each model's class, whose first base is its backbone, and the fields that its name sets.
 MODELS: dict[str, tuple[type[Network], dict[str, Any]]] = {
-    "gcnn": (GCNN, {}),
-    "ringnet": (RingNet, {}),
-    "allcnn": (AllCNN, {}),
-    "vgg19": (VGG19, {}),
-    "resnet10": (ResNet, {"depths": (1, 1, 1, 1)}),
-    "resnet18": (ResNet, {}),
-    "resnet50": (ResNet, {"depths": (3, 4, 6, 3), "bottleneck": True}),
-    "wide_resnet": (WideResNet, {}),
-    "unet": (UNet, {}),
+    "gcnn": (networks.GCNN, {}),
+    "ringnet": (networks.RingNet, {}),
+    "allcnn": (networks.AllCNN, {}),
+    "vgg19": (networks.VGG19, {}),
+    "resnet10": (networks.ResNet, {"depths": (1, 1, 1, 1)}),
+    "resnet18": (networks.ResNet, {}),
+    "resnet50": (networks.ResNet, {"depths": (3, 4, 6, 3), "bottleneck": True}),
+    "wide_resnet": (networks.WideResNet, {}),
+    "unet": (networks.UNet, {}),
 }
+# Fields that take JAX's own objects, and that a run does not store.
+RUNTIME_FIELDS = "axis_name", "dtype", "param_dtype", "precision"
 
 
-def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+def _entry(name: str) -> tuple[type[Network], dict[str, Any]]:
+    if name not in MODELS:
+        raise ValueError(f"Expected a model among {', '.join(MODELS)}, got {name!r}.")
+    return MODELS[name]
+
+
+def _build(kind: type[Kind], name: str, fields: dict[str, Any]) -> Kind:
+    known = {k: v for k, v in checked.annotations(kind).items() if k not in ("parent", "name")}
+    for field, value in fields.items():
+        if field not in known:
+            raise ValueError(f"Expected an option of {name} ({', '.join(known)}), got {field!r}.")
+        if field not in ("group", *RUNTIME_FIELDS):
+            fields[field] = checked.typed(field, value, known[field])
+    return kind(**fields)
 
 
 def create(
-    name: str, group: GroupLike = "p4", num_classes: int = 10, width: float = 1.0, **options: Any
+    name: str, group: GroupLike = "p4", num_classes: int = 10, width: float = 1.0, **fields: object
 ) -> Network:
-    """A model from `MODELS`. `options` are the fields of its class."""
-    if name not in MODELS:
-        raise ValueError(f"Expected a model among {', '.join(MODELS)}, got {name!r}.")
-    kind, preset = MODELS[name]
-    known = [f.name for f in dataclasses.fields(kind) if f.name not in ("parent", "name")]
-    if "strategy" not in known and (strategy := options.pop("strategy", None)) not in (
-        None,
-        "hard",
-    ):
-        raise ValueError(
-            f"The strategy {strategy!r} needs the model vgg19, got {name}, which is hard in every "
-            "layer (or plain, with the group z2)."
-        )
-    for option in options:
-        if option not in known:
-            raise ValueError(f"Expected an option of {name} ({', '.join(known)}), got {option!r}.")
-    settings = {key: _hashable(value) for key, value in {**preset, **options}.items()}
-    return kind(num_classes=num_classes, group=group, width=width, **settings)
+    """Builds a whole model by name.
+
+    Args:
+        name: One of `MODELS`.
+        group: Its symmetries, such as "p4", "p4m" or "c8". "z2" gives the plain model.
+        num_classes: The number of outputs.
+        width: Multiplies the fields of every layer.
+        **fields: Other fields of its class, which are checked against their types.
+
+    >>> import gequiv_jax as gx
+    >>> model = gx.models.create("gcnn", readout="cohen")
+    >>> gx.models.count_parameters(model, (28, 28, 1))
+    24610
+    """
+    kind, preset = _entry(name)
+    given = {"group": group, "num_classes": num_classes, "width": width}
+    return _build(kind, name, preset | given | fields)
+
+
+def create_backbone(
+    name: str, group: GroupLike = "p4", width: float = 1.0, **fields: object
+) -> Backbone:
+    """As `create`, without the head: a module from images to a feature map for each stage."""
+    kind, preset = _entry(name)
+    return _build(kind.__bases__[0], name, preset | {"group": group, "width": width} | fields)
 
 
 def count_parameters(model: nn.Module, image_shape: tuple[int, ...] = (32, 32, 3)) -> int:
-    """The number of trainable values, found without computing any."""
+    """The number of trainable values for images `(H, W, C)`, found without computing any."""
     images = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
     variables = jax.eval_shape(model.init, jax.random.key(0), images)
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
 def matching_width(
-    name: str, group: GroupLike, image_shape: tuple[int, ...] = (32, 32, 3), **options: Any
+    name: str, group: GroupLike, image_shape: tuple[int, ...] = (32, 32, 3), **fields: object
 ) -> float:
-    """The width at which a model on `group` has about as many parameters as the plain one."""
-    target = count_parameters(create(name, "z2", **options), image_shape)
+    """The width at which a model on `group` has about as many parameters as the plain one.
+
+    Args:
+        name: One of `MODELS`.
+        group: The group to find the width for.
+        image_shape: `(H, W, C)`.
+        **fields: Go to `create`, for both models.
+    """
+    others: dict[str, Any] = fields
+    target = count_parameters(create(name, "z2", **others), image_shape)
     width, errors = 1.0, {}
     for _ in range(5):
-        ratio = target / count_parameters(create(name, group, width=width, **options), image_shape)
+        ratio = target / count_parameters(create(name, group, width=width, **others), image_shape)
         errors[width] = abs(math.log(ratio))
         if errors[width] < 0.01:
             break

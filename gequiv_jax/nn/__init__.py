@@ -1,6 +1,7 @@
 """Flax Linen modules over `ops` and `orim`."""
 
 from gequiv_jax.nn.conv import GroupConv, GroupConvTranspose, LiftingConv, SoftConv
+from gequiv_jax.nn.heads import ConvHead, DenseHead, InvariantHead
 from gequiv_jax.nn.layers import (
     AvgPool,
     BlurPool,
@@ -16,7 +17,8 @@ from gequiv_jax.nn.lsuv import lsuv
 from gequiv_jax.nn.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 
 __all__ = [
-    "AvgPool", "BatchNorm", "BlurPool", "DiskMask", "Dropout", "GroupConv", "GroupConvTranspose",
-    "GroupNorm", "GroupPool", "InstanceNorm", "LayerNorm", "LiftingConv", "MaxPool",
-    "MomentReadout", "Resize", "Restrict", "SoftConv", "lsuv",
+    "AvgPool", "BatchNorm", "BlurPool", "ConvHead", "DenseHead", "DiskMask", "Dropout",
+    "GroupConv", "GroupConvTranspose", "GroupNorm", "GroupPool", "InstanceNorm", "InvariantHead",
+    "LayerNorm", "LiftingConv", "MaxPool", "MomentReadout", "Resize", "Restrict", "SoftConv",
+    "lsuv",
 ]  # fmt: skip

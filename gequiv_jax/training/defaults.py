@@ -1,13 +1,11 @@
-"""Fills the settings that a config leaves open, from the size and kind of the data."""
+"""Fills the settings that a new run leaves open, from the size and kind of the data."""
 
 import dataclasses
-import json
 import math
-from typing import Any
 
-from gequiv_jax import models
 from gequiv_jax.data import Dataset
-from gequiv_jax.training.config import Config
+from gequiv_jax.regularizers.priors import STRATEGIES, check_strategy
+from gequiv_jax.runs.config import USUAL, Config
 
 EPOCHS = 30
 # A small data set gets more epochs, up to this many steps.
@@ -18,41 +16,36 @@ _OPTIMIZERS = {
 }
 
 
-def _fill(config: Config, **values: Any) -> Config:
-    return dataclasses.replace(
-        config, **{k: v for k, v in values.items() if getattr(config, k) is None}
-    )
+def _with_prior(config: Config) -> Config:
+    strategy = config.options().get("strategy", config.strategy)
+    if strategy is not None:
+        check_strategy(strategy, config.group or USUAL["group"])
+        config = config.filled(penalty_weight=STRATEGIES[strategy].penalty_weight)
+    if config.penalty_weight and not (strategy and STRATEGIES[strategy].penalty):
+        raise ValueError(f"penalty_weight needs a soft strategy, got {strategy or 'none'}.")
+    return config
 
 
 def resolve(config: Config, dataset: Dataset) -> Config:
     """The config with a model and a training recipe that suit the images."""
     *size, channels = dataset.preprocessing.shape
-    digit_like = channels == 1 and min(size) >= 24 and max(size) <= 40
+    digit_like, count = channels == 1 and min(size) >= 24 and max(size) <= 40, len(dataset.train)
     if config.model is None and config.strategy is not None:
-        config = _fill(config, model="vgg19", width=0.25)
+        config = config.filled(model="vgg19", width=0.25)
     elif config.model is None and not digit_like:
-        config = _fill(config, model="resnet10", width=0.5)
-    config = _fill(config, model="gcnn", width=1.0)
-    assert config.model is not None
-    if config.model.startswith("resnet"):
+        config = config.filled(model="resnet10", width=0.5)
+    config = _with_prior(config.filled(model="gcnn", width=1.0))
+    if str(config.model).startswith("resnet"):
         stem = "small" if min(size) <= 40 else "medium" if min(size) <= 96 else "large"
-        config = dataclasses.replace(
-            config, model_options=json.dumps({"stem": stem} | config.options())
-        )
-    if config.strategy is not None:
-        config = _fill(config, penalty_weight=models.STRATEGIES[config.strategy].penalty_weight)
+        config = dataclasses.replace(config, model_options={"stem": stem} | config.options())
+    usual_batch = min(32 if count < 5000 else 64, 2 ** int(math.log2(count)))
+    batch_size = min(config.batch_size or usual_batch, count)
+    optimizer = config.optimizer or ("sgd" if config.model == "vgg19" else "adamw")
     # Mirrors can change a class, as with digits, so no default flips.
-    config = _fill(
-        config,
+    config = dataclasses.replace(config, batch_size=batch_size).filled(
         augment="rotate,affine" if digit_like else "crop",
-        optimizer="sgd" if config.model == "vgg19" else "adamw",
-        batch_size=min(
-            32 if len(dataset.train) < 5000 else 64, 2 ** int(math.log2(len(dataset.train)))
-        ),
+        optimizer=optimizer,
+        epochs=min(100, max(EPOCHS, LEAST_STEPS // (count // batch_size))),
+        **_OPTIMIZERS[optimizer],
     )
-    assert config.batch_size is not None and config.optimizer is not None
-    if config.batch_size > len(dataset.train):
-        config = dataclasses.replace(config, batch_size=len(dataset.train))
-    steps = len(dataset.train) // (config.batch_size or 1)
-    epochs = min(100, max(EPOCHS, LEAST_STEPS // steps))
-    return _fill(config, epochs=epochs, **_OPTIMIZERS[config.optimizer or ""])
+    return config.filled(**USUAL)

@@ -1,15 +1,15 @@
 """How a global batch is shared among hosts and their devices."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax.experimental import multihost_utils
 
 from gequiv_jax.data import Split
-from gequiv_jax.training.step import AXIS
+from gequiv_jax.inference.batches import Batcher
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,22 +45,13 @@ class Layout:
         """This host's share, with a leading axis of its devices."""
         return array.reshape(self.local_devices, -1, *array.shape[1:])
 
-    def inference(self, apply: Callable[[Any, Array], Any]) -> Callable[[Any, Split], np.ndarray]:
-        """A function that gives every host `apply(variables, images)` for each example, once."""
 
-        def gathered(variables: Any, images: Array) -> Array:
-            return lax.all_gather(apply(variables, images), AXIS, tiled=True)
-
-        mapped = jax.pmap(gathered, AXIS, in_axes=(None, 0), out_axes=None, devices=self.devices)
-
-        def indices(step: int, count: int) -> np.ndarray:
-            return (step * self.batch_size + np.arange(self.batch_size))[self.share] % count
-
-        def run(variables: Any, split: Split) -> np.ndarray:
-            batches = split.read(
-                lambda step: indices(step, len(split)), range(-(-len(split) // self.batch_size))
-            )
-            outputs = [np.asarray(mapped(variables, self.shard(images))) for images, _ in batches]
-            return np.concatenate(outputs)[: len(split)]
-
-        return run
+def outputs_on_all_hosts(batcher: Batcher, variables: Any, split: Split) -> np.ndarray:
+    """Gives every host the model's output for each example. Each computes a share."""
+    each = -(-len(split) // jax.process_count())
+    share = split.subset((jax.process_index() * each + np.arange(each)) % len(split))
+    variables = batcher.placed(jax.device_get(variables))
+    found = np.concatenate([batcher(variables, x) for x, _ in share.batches(8 * batcher.size)])
+    if jax.process_count() > 1:
+        found = multihost_utils.process_allgather(found, tiled=True)
+    return found[: len(split)]

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import json
 import math
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,12 +11,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import tqdm
 
 from gequiv_jax.data import Split
-from gequiv_jax.training.checkpoints import Checkpoints
+from gequiv_jax.runs.checkpoints import Checkpoint, Checkpoints
 from gequiv_jax.training.hosts import Layout
-from gequiv_jax.training.run_folder import RunFolder
+from gequiv_jax.training.optimizers import by_name
+from gequiv_jax.training.progress import Log, Progress
 from gequiv_jax.training.step import State
 
 # Seconds since the last checkpoint after which one is due at an epoch's end, and at any step.
@@ -28,7 +26,11 @@ _SAVE_SOON, _SAVE_NOW, _STOP = 1, 2, 100
 
 
 class Interrupted(Exception):
-    """Training stopped on the signal `number`, after saving."""
+    """Training stopped on SIGINT or SIGTERM, after saving. The same call resumes it.
+
+    Attributes:
+        number: The signal's number.
+    """
 
     def __init__(self, number: int, step: int) -> None:
         name = signal.Signals(number).name
@@ -38,32 +40,9 @@ class Interrupted(Exception):
         self.number = number
 
 
-@dataclasses.dataclass
-class Progress:
-    """A row for each finished epoch, and the sums over the current one."""
-
-    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    sums: dict[str, float] = dataclasses.field(default_factory=dict)
-
-    def add(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            self.sums[name] = self.sums.get(name, 0.0) + float(value)
-
-    def close_epoch(self, step: int, steps: int, batch_size: int, scores: dict[str, float]) -> None:
-        seconds, waiting = self.sums.pop("seconds"), self.sums.pop("waiting")
-        row = {"epoch": len(self.history) + 1, "step": step}
-        means = {f"train_{name}": total / steps for name, total in self.sums.items()}
-        speed = {
-            "images_per_second": steps * batch_size / seconds,
-            "data_wait_share": waiting / seconds,
-        }
-        self.history.append({**row, **means, **scores, "seconds": seconds, **speed})
-        self.sums = {}
-
-
 @contextlib.contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    caught: list[int] = []
+def catching_signals(caught: list[int]) -> Iterator[None]:
+    """Adds the number of any SIGINT or SIGTERM to a list, in place of stopping."""
     numbers = (
         (signal.SIGINT, signal.SIGTERM)
         if threading.current_thread() is threading.main_thread()
@@ -71,52 +50,10 @@ def _caught_signals() -> Iterator[list[int]]:
     )
     previous = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
     try:
-        yield caught
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
-
-
-class _Log(contextlib.ExitStack):
-    """The progress bar, `metrics.jsonl` and TensorBoard, written by the first host alone."""
-
-    def __init__(self, folder: RunFolder, start: int, total: int, quiet: bool) -> None:
-        super().__init__()
-        self.folder, self.start, self.writer = folder, start, None
-        self.active = jax.process_index() == 0
-        self.bar = self.enter_context(
-            tqdm.tqdm(
-                total=total, initial=start, mininterval=1 if sys.stderr.isatty() else 15,
-                disable=quiet or not self.active,
-                bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}{postfix}]",
-            )
-        )  # fmt: skip
-
-    def step(self, progress: Progress, steps: int, batch_size: int) -> None:
-        sums = progress.sums
-        self.bar.set_description(f"epoch {len(progress.history) + 1}", refresh=False)
-        self.bar.set_postfix_str(
-            f"loss {sums['loss'] / steps:.3f}, accuracy {1 - sums['error'] / steps:.1%}, "
-            f"{steps * batch_size / sums['seconds']:.0f} images/s",
-            refresh=False,
-        )
-        self.bar.update()
-        if self.bar.n == self.start + 1:
-            self.bar.refresh()
-
-    def epoch(self, history: list[dict[str, float]]) -> None:
-        if not self.active:
-            return
-        self.folder.write("metrics.jsonl", "".join(json.dumps(row) + "\n" for row in history))
-        if self.writer is None:
-            import tensorboardX
-
-            logs = str(self.folder.path / "tensorboard")
-            self.writer = self.enter_context(
-                tensorboardX.SummaryWriter(logs, purge_step=self.start + 1)
-            )
-        for name, value in history[-1].items():
-            self.writer.add_scalar(name, value, history[-1]["step"])  # type: ignore[attr-defined]
 
 
 def fit(
@@ -129,8 +66,8 @@ def fit(
     layout: Layout,
     epochs: int,
     seed: int,
-    folder: RunFolder,
     checkpoints: Checkpoints,
+    signals: list[int],
     quiet: bool,
 ) -> State:
     """Trains from `state` to the last epoch, and saves the result."""
@@ -160,7 +97,7 @@ def fit(
         log.step(progress, (number - 1) % per_epoch + 1, size)
         return request
 
-    with _caught_signals() as signals, _Log(folder, start, total, quiet) as log:
+    with catching_signals(signals), Log(checkpoints.folder, start, total, quiet) as log:
         for number in range(start + 1, total + 1):
             now = time.monotonic()
             images, labels = next(batches)
@@ -184,7 +121,8 @@ def fit(
             if at_end:
                 progress.close_epoch(number, per_epoch, size, validate(state))
             if request >= _SAVE_SOON or number == total:
-                checkpoints.save(state, dataclasses.asdict(progress))
+                saved = jax.device_get((state.variables, by_name(state.opt_state)))
+                checkpoints.save(Checkpoint(number, *saved, dataclasses.asdict(progress)))
                 saved_at, saved_step = time.monotonic(), number
             if at_end:
                 log.epoch(progress.history)

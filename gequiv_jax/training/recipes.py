@@ -1,9 +1,8 @@
 """Named sets of settings."""
 
-import json
 from typing import Any
 
-from gequiv_jax.training.config import Config
+from gequiv_jax.runs.config import Config
 
 _ROTATED_MNIST = {"dataset": "rotated_mnist", "validation_fraction": 0.0}
 
@@ -21,15 +20,13 @@ RECIPES: dict[str, dict[str, Any]] = {
     "digits": {},
     "rotmnist_small": {
         **_RINGNET,
-        "model_options": json.dumps({"stages": [[6], [8, 8], [8, 8]], "hidden": 32, "trim": 2}),
+        "model_options": {"stages": [[6], [8, 8], [8, 8]], "hidden": 32, "trim": 2},
         "augment": "rotate,affine,recenter",
         "epochs": 40,
     },
     "rotmnist_best": {
         **_RINGNET,
-        "model_options": json.dumps(
-            {"stages": [[10], [16, 16], [24, 24]], "hidden": 128, "head_dropout": 0.2, "trim": 2}
-        ),
+        "model_options": {"stages": [[10], [16, 16], [24, 24]], "hidden": 128, "head_dropout": 0.2, "trim": 2},
         "augment": "rotate,affine,elastic,recenter",
         "epochs": 60,
     },
@@ -37,7 +34,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         **_ROTATED_MNIST,
         "model": "gcnn",
         "readout": "pseudo_zernike",
-        "model_options": json.dumps({"padded": 0, "standardize": False}),
+        "model_options": {"padded": 0, "standardize": False},
         "augment": "rotate",
         "epochs": 100,
         "batch_size": 128,
@@ -71,12 +68,25 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def from_recipe(name: str = "digits", **overrides: Any) -> Config:
-    """A recipe's config, with some settings replaced. `model_options` are merged."""
+def from_recipe(name: str = "digits", **overrides: object) -> Config:
+    """A recipe's settings, with some replaced.
+
+    Args:
+        name: One of `RECIPES`.
+        **overrides: Fields of `Config`. `model_options` are merged with the recipe's, unless
+            another model is named.
+
+    >>> import gequiv_jax as gx
+    >>> config = gx.training.from_recipe("singh_mnist", epochs=3)
+    >>> config.epochs, config.batch_size
+    (3, 128)
+    """
     if name not in RECIPES:
         raise ValueError(f"Expected a recipe among {', '.join(RECIPES)}, got {name!r}.")
-    recipe, config = Config(**RECIPES[name]), Config(**{**RECIPES[name], **overrides})
-    if config.model != recipe.model:
-        return Config(**{**RECIPES[name], "model_options": "{}", **overrides})
-    options = json.dumps(recipe.options() | config.options())
-    return Config(**{**RECIPES[name], **overrides, "model_options": options})
+    settings: dict[str, Any] = {**overrides, "recipe": name}
+    own, recipe = Config(**settings), Config(**RECIPES[name])
+    implied = {k: v for k, v in recipe.given().items() if k not in own.given()}
+    options = recipe.options() if own.model in (None, recipe.model) else {}
+    implied["model_options"] = {k: v for k, v in options.items() if k not in own.options()}
+    merged = {"model_options": implied["model_options"] | own.options()}
+    return Config(**implied | own.given() | merged, implied=implied)

@@ -10,11 +10,21 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from gequiv_jax.tasks import Loss, cross_entropy
+
+# The name of the axis of devices in the step.
 AXIS = "batch"
 
 
 class State(NamedTuple):
-    """All that a step changes."""
+    """All that a step changes.
+
+    Attributes:
+        step: The number of steps taken.
+        params: The model's "params" collection.
+        batch_stats: Its "batch_stats" collection, which may be empty.
+        opt_state: The optimiser's state.
+    """
 
     step: Any
     params: Any
@@ -25,14 +35,10 @@ class State(NamedTuple):
     def create(
         cls, variables: Mapping[str, Any], optimizer: optax.GradientTransformation
     ) -> "State":
-        """The state before the first step."""
-        params = variables["params"]
-        return cls(
-            jnp.zeros((), jnp.int32),
-            params,
-            variables.get("batch_stats", {}),
-            optimizer.init(params),
-        )
+        """The state before the first step. It holds copies, as a step consumes its state."""
+        own = variables["params"], variables.get("batch_stats", {})
+        params, batch_stats = jax.tree.map(jnp.array, own)
+        return cls(jnp.zeros((), jnp.int32), params, batch_stats, optimizer.init(params))
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -43,7 +49,10 @@ class State(NamedTuple):
 class Penalty(NamedTuple):
     """`weight * function(variables, images, intermediates)`, added to the task loss.
 
-    `intermediates` holds what the model sowed in that collection.
+    Attributes:
+        weight: The penalty's lambda.
+        function: A pure function of the model's variables, one device's images `[n, H, W, C]`,
+            and what the model sowed in the collection "intermediates". A `Prior` is one.
     """
 
     weight: float
@@ -55,39 +64,47 @@ def make_train_step(
     optimizer: optax.GradientTransformation,
     penalties: Mapping[str, Penalty] | None = None,
     *,
+    loss: Loss = cross_entropy,
     prepare: Callable[[Array, Array], Array] = lambda key, images: images,
-    label_smoothing: float = 0.0,
     seed: int = 0,
     devices: Sequence[Any] | None = None,
 ) -> Callable[[State, Mapping[str, Any]], tuple[State, dict[str, Array]]]:
-    """A pmap'd `step(state, batch) -> (state, metrics)`, which consumes the state it is given.
+    """Builds a pmap'd step that descends on the loss plus the weighted penalties.
 
-    `batch` has "image" and "label" with a leading axis of local devices; labels may be dense.
-    Its other entries come back among the metrics as their maximum over all devices. Build the
-    model with `axis_name=AXIS`, and the update is the same on any number of devices.
-    `prepare(key, images)` runs first, on the device.
+    Args:
+        model: Any Linen model that takes `train`. Build it with `axis_name=AXIS`, and the update
+            is the same on any number of devices.
+        optimizer: Any optax optimiser.
+        penalties: Each is also logged, before its weight, under its name.
+        loss: `(outputs, labels)` to a mean loss and other metrics. The default takes a class
+            number for each image or each pixel.
+        prepare: `(key, images)` to the model's input. It runs first, on the device.
+        seed: With the step's number, it keys `prepare` and dropout.
+        devices: By default all, on every host.
+
+    Returns:
+        `step(state, batch) -> (state, metrics)`, which consumes the state that it is given. `batch`
+        has "image" and "label", each `[local devices, n, ...]`. Its other entries come back among
+        the metrics as their maximum over all devices.
     """
-
     penalties = penalties or {}
 
     def objective(
         params: Any, state: State, weights: Any, images: Array, labels: Array, key: Array
     ) -> Any:
         variables = {"params": params, "batch_stats": state.batch_stats}
-        logits, changed = model.apply(
+        outputs, changed = model.apply(
             variables,
             images,
             train=True,
             rngs={"dropout": key},
             mutable=["batch_stats", "intermediates"],
         )
-        logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), label_smoothing)
-        total = optax.softmax_cross_entropy(logits, targets).mean()
-        metrics = {"loss": total, "error": (logits.argmax(-1) != labels).mean()}
+        total, others = loss(outputs, labels)
+        metrics = {"loss": total, **others}
         for name, penalty in penalties.items():
             metrics[name] = penalty.function(variables, images, changed.get("intermediates", {}))
-            total += weights[name] * metrics[name]
+            total = total + weights[name] * metrics[name]
         return total, ({**metrics, "total_loss": total}, changed.get("batch_stats", {}))
 
     def step(

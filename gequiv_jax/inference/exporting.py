@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 from jax import Array, lax
-from jax.interpreters import partial_eval
 
-from gequiv_jax.models.chunks import in_chunks
+from gequiv_jax import backends
+from gequiv_jax.inference.predictor import Predictor, open_run
 from gequiv_jax.nn import BatchNorm
 from gequiv_jax.nn.conv import ConvBase
-from gequiv_jax.training.predictor import Predictor, load
-from gequiv_jax.training.run_folder import PathLike, RunFolder, write_atomically
+from gequiv_jax.runs import writing
+from gequiv_jax.runs.description import FORMAT_VERSION
+from gequiv_jax.runs.folder import RunFolder
+from gequiv_jax.runs.writing import PathLike
 
-EXPORT_FORMAT_VERSION = 1
 PLATFORMS = "cpu", "cuda", "rocm", "tpu"
 CPU_CHUNK = 16
 
@@ -55,26 +55,30 @@ def frozen(predictor: Predictor) -> Callable[[Array], Array]:
                 latest[:] = context.module, args[0], result
             return result
 
+        x = predictor.preprocessing.normalize(images)
+        if images.dtype == jnp.float32:
+            x = jnp.where(jnp.isnan(x), 0, x)  # a missing value takes the mean
         # All that depends on the weights alone is computed now, and stored as constants.
-        with nn.intercept_methods(fold), jax.ensure_compile_time_eval():
-            return predictor.model.apply(
-                predictor.variables, predictor.preprocessing.normalize(images)
-            )  # type: ignore[return-value]
+        with (
+            nn.intercept_methods(fold),
+            jax.ensure_compile_time_eval(),
+            jax.default_matmul_precision("highest"),
+        ):
+            return predictor.model.apply(predictor.variables, x)  # type: ignore[return-value]
 
     return logits
 
 
 def _for_any_platform(predictor: Predictor) -> Callable[[Array], Array]:
     """The `frozen` model. A CPU takes chunks, as its fast convolution needs a known batch size."""
-
-    def whole(images: Array) -> Array:
-        # Within a loop, the layers that folding leaves unused would be stored with their kernels.
-        traced = jax.make_jaxpr(frozen(predictor))(images)
-        live, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True], instantiate=True)
-        return jax.core.eval_jaxpr(live, traced.consts, images)[0]
+    whole = frozen(predictor)
+    if not backends.is_tuned():
+        return whole
+    # Within a loop, the layers that folding leaves unused would be stored with their kernels.
+    whole = backends.without_dead_code(whole)
 
     def on_cpu(images: Array) -> Array:
-        chunked = functools.partial(in_chunks, whole, size=CPU_CHUNK)
+        chunked = functools.partial(backends.in_chunks, whole, size=CPU_CHUNK)
         return lax.cond(jnp.asarray(images.shape[0]) >= CPU_CHUNK, chunked, whole, images)
 
     return lambda images: lax.platform_dependent(images, cpu=on_cpu, default=whole)
@@ -94,29 +98,34 @@ def export(predictor: Predictor) -> jax.export.Exported:
         jax.config.update(setting, limit)
 
 
-def export_run(workdir: PathLike, output: PathLike | None = None) -> epath.Path:
-    """Writes the model, by default to `model.jaxexport` in the run folder, and a `.json` beside it.
+def export_run(
+    workdir: PathLike, output: PathLike | None = None, *, unfinished: bool = False
+) -> epath.Path:
+    """Writes a run's model as one file, and its classes and input format to a `.json` beside it.
 
-    It takes any number of images of the training size and type, on a CPU, GPU or TPU.
+    The model takes any number of images of the training size, type and scale, in which NaN marks
+    a missing value, and gives logits. It runs on a CPU, GPU or TPU.
+
+    Args:
+        workdir: The run folder.
+        output: By default `model.jaxexport` in the run folder.
+        unfinished: As in `load`.
+
+    Returns:
+        The path of the model.
     """
-    predictor = load(workdir)
-    target = (
-        RunFolder(workdir).path / "model.jaxexport"
-        if output is None
-        else epath.Path(output).expanduser()
-    )
+    folder = RunFolder(workdir)
+    target = folder.path / "model.jaxexport" if output is None else epath.Path(output).expanduser()
     sidecar = target.with_name(target.name + ".json")
-    if target.exists() and not sidecar.exists():
-        raise ValueError(f"{target} exists and is not an export. Choose another output.")
-    preprocessing = predictor.preprocessing
-    exported = export(predictor)
+    predictor = open_run(folder, unfinished)
+    for path in target, sidecar:
+        folder.check_output(path, "export")
     description = {
-        "format_version": EXPORT_FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "classes": predictor.classes,
-        "preprocessing": dataclasses.asdict(preprocessing),
+        "preprocessing": dataclasses.asdict(predictor.preprocessing),
         "jax_version": jax.__version__,
     }
-    target.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(sidecar, json.dumps(description, indent=2).encode())
-    write_atomically(target, bytes(exported.serialize()))
+    folder.write_output(target, bytes(export(predictor).serialize()), "export")
+    folder.write_output(sidecar, writing.as_json(description), "export")
     return target

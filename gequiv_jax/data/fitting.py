@@ -1,0 +1,100 @@
+"""Chooses a data set's preprocessing from the survey of its images."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from gequiv_jax.data.brightness import Brightness, full_scale
+from gequiv_jax.data.dataset import Source
+from gequiv_jax.data.preprocessing import Preprocessing
+from gequiv_jax.data.survey import Survey
+
+DEFAULT_SIDE = 128
+Surveys = Mapping[str, Survey]
+
+
+def _channels(source: Source, surveys: Surveys) -> int:
+    examples = {
+        int(count): source.name(split, row)
+        for split, found in surveys.items()
+        for count, row in zip(*np.unique(found.shapes[:, 2], return_index=True), strict=True)
+    }
+    if len(examples) > 1 and set(examples) != {1, 3}:
+        listed = ", ".join(f"{count} in {name}" for count, name in examples.items())
+        alpha = " If a TIFF's last band is transparency, pass --read_as=picture; if it never is, "
+        hint = f"{alpha}--read_as=bands." * (max(examples) in (2, 4))
+        raise ValueError(
+            f"Expected the same number of channels in every image, got {listed}.{hint}"
+        )
+    return max(examples)
+
+
+def _size(surveys: Surveys, image_size: int | None, shrink: bool) -> tuple[int, int]:
+    """The median training size; a square of the longer side unless all images lie one way."""
+    sizes = surveys["train"].shapes[:, :2]
+    ways = {way for s in surveys.values() for way in np.sign(s.shapes[:, 0] - s.shapes[:, 1])}
+    size = np.median(sizes, 0) if len(ways) == 1 else np.full(2, np.median(sizes.max(1)))
+    if image_size or (shrink and size.min() > DEFAULT_SIDE):
+        size = size * (image_size or DEFAULT_SIDE) / size.min()
+    height, width = map(round, size)
+    return height, width
+
+
+def _with_gains(
+    found: Preprocessing, source: Source, surveys: Surveys, scale: float | None
+) -> Preprocessing:
+    """Finds the factor for each other type, and refuses a split that is on another scale."""
+    example = source.name("train", int(np.argmax(surveys["train"].dtypes == found.dtype)))
+    for split, seen in surveys.items():
+        for dtype in map(str, np.unique(seen.dtypes)):
+            rows = np.flatnonzero(seen.dtypes == dtype)
+            what = f"Unlike {example}, images such as {source.name(split, rows[0])}"
+            gain = scale or found.gain(dtype, seen.levels[rows], what)
+            if dtype != found.dtype and dtype not in dict(found.gains):
+                found = dataclasses.replace(found, gains=(*found.gains, (dtype, gain)))
+    return found
+
+
+def fitted(
+    source: Source, surveys: Surveys, rows: np.ndarray, image_size: int | None, scale: float | None
+) -> Preprocessing:
+    """The preprocessing of a source. Its mean and deviation come from these training `rows`."""
+    train, channels = surveys["train"], _channels(source, surveys)
+    dtype = np.result_type(*set(train.dtypes.tolist())).name
+    brightness = Brightness.of(train.levels[train.dtypes == dtype])
+    sides = np.sqrt(train.shapes[:, :2].prod(1))
+    reading = source.reading
+    if channels in (2, 4):  # so that a last band that happens to look like a cut-out is kept
+        reading = dataclasses.replace(reading, read_as="bands")
+    found = Preprocessing(
+        (*_size(surveys, image_size, callable(source.parts["train"].images)), channels),
+        dtype,
+        full_scale(dtype, brightness),
+        reading=reading,
+        brightness=brightness,
+        sides=(float(sides.min()), float(sides.max())),
+    )
+    for split, seen in () if image_size else surveys.items():
+        for row in np.unique(seen.shapes[:, :2], axis=0, return_index=True)[1]:
+            found.check_size(tuple(seen.shapes[row]), source.name(split, row), "--image_size")
+    found = _with_gains(found, source, surveys, scale)
+
+    by_type = {name: found.usual_gain(name) for name in set(train.dtypes.tolist())}
+    gains, totals = np.array([by_type[name] for name in train.dtypes]), np.zeros((3, channels))
+    for row in rows:
+        # Every image weighs the same, whatever its size.
+        totals += train.moments[row] * gains[row] ** np.arange(3)[:, None] / sides[row] ** 2
+    if not totals[0].all():
+        raise ValueError(f"Band {totals[0].argmin() + 1} is missing in every training image.")
+    mean = totals[1] / totals[0]
+    std = np.sqrt(np.maximum(totals[2] / totals[0] - mean**2, 0))
+    std[std <= 1e-7 * np.abs(mean)] = 1
+    scaled = train.levels * gains[:, None]
+    return dataclasses.replace(
+        found,
+        mean=tuple(mean.tolist()),
+        std=tuple(std.tolist()),
+        brightness=Brightness.of(scaled),
+        extremes=(float(scaled[:, 0].min()), float(scaled[:, 2].max())),
+    )

@@ -1,0 +1,103 @@
+"""What stored values mean: which axis holds the bands, and which values are missing.
+
+An image inside this package is `[H, W, C]` of uint8, uint16 or float32. If some of its values are
+missing it is a masked array, which keeps its type.
+"""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+
+Axes = Literal["YXC", "CYX"]
+ReadAs = Literal["auto", "bands", "picture"]
+
+# An axis of at most this length, with no label, is taken for bands.
+FEW_BANDS = 4
+# Signed and float data mark missing values with these by convention, often with no tag.
+_SENTINELS, _HUGE = (-9999, -32768), 1e30
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """Answers to what a file can leave open. They are the flags of the same names.
+
+    Attributes:
+        axes: Where the bands of a three-dimensional array lie, if its file does not say.
+            "stored" takes a TIFF's pages, and an array's last axis.
+        read_as: "bands" takes a TIFF's samples as they are stored. "picture" shows any file as a
+            viewer does, with its transparency and look-up table. "auto" tells by the file.
+        nodata: The value that marks missing pixels, as text. "auto" stands for the file's own
+            tag, NaN, -9999, -32768 and magnitudes past 1e30; "none" for NaN alone.
+    """
+
+    axes: Axes | Literal["stored"] | None = None
+    read_as: ReadAs = "auto"
+    nodata: str = "auto"
+
+    def __post_init__(self) -> None:
+        try:
+            float("nan" if self.nodata in ("auto", "none") else self.nodata)
+        except ValueError:
+            raise ValueError(
+                f"Expected nodata to be auto, none or a number, got {self.nodata!r}."
+            ) from None
+
+
+def bands_may_lead(shape: tuple[int, ...]) -> bool:
+    """Whether three unlabelled axes could as well be `[C, H, W]`, or a volume, as `[H, W, C]`."""
+    first, middle, last = shape
+    return last > FEW_BANDS and (middle == last or 2 * first <= min(middle, last))
+
+
+def ambiguous(shape: tuple[int, ...]) -> ValueError:
+    """The refusal of three axes of which any could hold the bands."""
+    return ValueError(
+        f"its axes of {'x'.join(map(str, shape))} could be a volume, or have the channels first or "
+        "last. If they are the bands of one image, say where with --axes=CYX or --axes=YXC"
+    )
+
+
+def _missing(values: np.ndarray, nodata: str, tagged: float | None) -> np.ndarray | bool:
+    marker = tagged if nodata == "auto" else None if nodata == "none" else float(nodata)
+    if values.dtype.kind in "bu":
+        # A dark pixel can have a true zero in one band, so the marker must be in all.
+        return marker is not None and (values == marker).all(-1, keepdims=True)
+    found: np.ndarray | bool = marker is not None and values == marker
+    if not _SENTINELS[0] < float(values.min()) <= float(values.max()) < _HUGE:
+        found = found | ~np.isfinite(values)
+        if nodata == "auto":
+            found = found | np.isin(values, _SENTINELS) | (np.abs(values) > np.float64(_HUGE))
+    return found
+
+
+def standard(values: np.ndarray, nodata: str = "auto", tagged: float | None = None) -> np.ndarray:
+    """The same values `[..., C]` as uint8, uint16 or float32, masked if any are missing.
+
+    `tagged` is the value that their file declares missing.
+    """
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"its pixels are {values.dtype}, not real numbers")
+    data, small = np.ma.getdata(values), values.dtype.kind == "u" and values.itemsize <= 2
+    with np.errstate(over="ignore"):
+        missing = _missing(data, nodata, tagged) | np.ma.getmask(values)
+        data = data.astype(f"u{values.itemsize}" if small else np.float32, copy=False)
+    if not np.any(missing):
+        return data
+    return np.ma.masked_array(data, np.broadcast_to(missing, data.shape))
+
+
+def on_white(pixels: np.ndarray) -> np.ndarray:
+    """Lays colour and a last, alpha, channel over a white page."""
+    white = np.iinfo(pixels.dtype).max
+    alpha = pixels[..., -1:] / np.float32(white)
+    return np.rint(pixels[..., :-1] * alpha + white * (1 - alpha)).astype(pixels.dtype)
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Applies an EXIF or TIFF orientation tag."""
+    if 5 <= orientation <= 8:
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::rows, ::columns]

@@ -1,0 +1,44 @@
+"""The audit of a trained run."""
+
+import numpy as np
+from scipy import ndimage
+
+from gequiv_jax import diagnostics, groups
+from gequiv_jax.diagnostics import plots
+from gequiv_jax.inference.predictor import open_run
+from gequiv_jax.runs import writing
+from gequiv_jax.runs.folder import RunFolder
+from gequiv_jax.runs.writing import PathLike
+
+
+def audit_run(
+    workdir: PathLike, group: str | None = None, *, unfinished: bool = False
+) -> diagnostics.Audit:
+    """Audits a run's model on smooth random images, and writes `audit.json` and `drift.png`.
+
+    Args:
+        workdir: The run folder.
+        group: The group to check: by default the model's, or p4 for a plain model.
+        unfinished: As in `load`.
+    """
+    folder = RunFolder(workdir)
+    predictor, own = open_run(folder, unfinished), groups.get(folder.description().model["group"])
+    shape = 8, *predictor.preprocessing.shape
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+    images = ndimage.gaussian_filter(noise, (0, 1.5, 1.5, 0))
+    images /= images.std()
+    chosen = group or (own if own.order > 1 else "p4")
+    report = diagnostics.audit(predictor.model, predictor.variables, images[:4], chosen)
+    angles = list(range(0, 361, 5))
+    drift = diagnostics.angle_drift(predictor.logits, images, angles)
+    content = {
+        "group": str(report.group),
+        "first_broken": report.first_broken,
+        "layers": {layer.name: min(layer.error, 2.0) for layer in report.layers},
+        "angles": angles,
+        "drift": drift.tolist(),
+    }
+    picture = plots.against_angle(angles, drift, "relative change of the logits")
+    folder.write_output(folder.path / "audit.json", writing.as_json(content), "report")
+    folder.write_output(folder.path / "drift.png", writing.as_png(picture), "report")
+    return report

@@ -1,0 +1,132 @@
+"""Heads: modules from a backbone's feature maps, finest first, to outputs."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from gequiv_jax import ops, orim
+from gequiv_jax.groups import GroupLike
+from gequiv_jax.nn.blocks import Blocks, Numerics
+from gequiv_jax.nn.layers import GroupPool, MomentReadout, Resize
+
+Pooling = Literal["mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
+
+
+class InvariantHead(Numerics):
+    """An invariant vector from the last map, then dense layers: `[..., features]`.
+
+    Attributes:
+        features: The number of outputs.
+        readout: The "mean" or "max" over space and the group, or a family of moments.
+        order: The moments' highest order, by default the paper's. `disk` and `central` are as in
+            `orim.moments`.
+        standardize: Whether the moments are batch-normalised.
+        hidden: The widths of hidden layers, each with batch norm and ReLU.
+        dropout: The rate before each dense layer.
+        hidden_dropout: The rate after hidden layers, if `dropout` is 0.
+
+    >>> import jax, numpy as np, gequiv_jax as gx
+    >>> maps = [np.ones((2, 8, 8, 4, 3), np.float32)]
+    >>> head = gx.nn.InvariantHead(5, "zernike")
+    >>> jax.eval_shape(head.init_with_output, jax.random.key(0), maps)[0].shape
+    (2, 5)
+    """
+
+    features: int
+    readout: Pooling = "mean"
+    order: int | None = None
+    disk: Literal["outer", "inner"] = "outer"
+    central: bool = False
+    standardize: bool = True
+    hidden: tuple[int, ...] = ()
+    dropout: float = 0.0
+    hidden_dropout: float = 0.0
+
+    @nn.nowrap
+    def _invariants(self, x: Array, layers: Blocks) -> Array:
+        if self.readout not in get_args(Pooling):
+            raise ValueError(
+                f"Expected a readout among {', '.join(get_args(Pooling))}, got {self.readout!r}."
+            )
+        if self.readout == "mean" or self.readout == "max":
+            return (jnp.max if self.readout == "max" else jnp.mean)(x, (-4, -3, -2))
+        order = orim.FAMILIES[self.readout].usual_order if self.order is None else self.order
+        x = MomentReadout(self.readout, order, self.disk, self.central, name="moments")(x)
+        if not self.standardize:
+            return x
+        # Some moments vanish by symmetry; a larger epsilon keeps their rounding noise small.
+        return layers.norm(x, "standardize", epsilon=1e-4, use_scale=False, use_bias=False)
+
+    @nn.compact
+    def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
+        layers = Blocks(self, train)
+        x = layers.drop(self._invariants(maps[-1], layers), self.dropout, "head_dropout")
+        for i, width in enumerate(self.hidden):
+            alone = len(self.hidden) == 1
+            x = layers.dense(x, width, "hidden" if alone else f"dense{i}", use_bias=False)
+            x = nn.relu(layers.norm(x, "hidden_norm" if alone else f"dense_norm{i}"))
+            x = layers.drop(x, self.dropout or self.hidden_dropout, f"hidden_dropout{i}")
+        return layers.dense(x, self.features, "classes")
+
+
+class ConvHead(Numerics):
+    """Cohen and Welling's invariant head, `[..., features]`.
+
+    It is a group convolution of the last map to the outputs, pooling over the group, and the mean
+    over space.
+
+    Attributes:
+        features: The number of outputs.
+        group: That of the map. A map with one orientation is convolved as a plain one.
+        kernel_size: The convolution is not padded, unless the map is smaller than this.
+        mode: The pooling over the group.
+        centered: As in `GroupConv`.
+        dropout: The rate before the convolution.
+    """
+
+    features: int
+    group: GroupLike = "p4"
+    kernel_size: int = 1
+    mode: Literal["max", "mean"] = "mean"
+    centered: bool = True
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
+        x = maps[-1]
+        layers = Blocks(self, train, self.group if x.shape[-2] > 1 else "z2", None, self.centered)
+        padding = "VALID" if min(x.shape[-4:-2]) >= self.kernel_size else "SAME"
+        x = layers.drop(x, self.dropout, "head_dropout")
+        x = layers.conv(x, self.features, self.kernel_size, "classes", padding=padding)
+        return ops.group_pool(x, self.mode).mean((-3, -2))
+
+
+class DenseHead(Numerics):
+    """A U-Net's decoder: outputs `[..., h, w, features]` for each pixel of the finest map.
+
+    From the coarsest map up, it resizes, joins the next map, and convolves twice. The outputs
+    turn with the input.
+
+    Attributes:
+        features: The number of outputs for each pixel.
+        group: That of the maps. If the last has one orientation, all are read as plain maps.
+    """
+
+    features: int
+    group: GroupLike = "p4"
+
+    @nn.compact
+    def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
+        plain = maps[-1].shape[-2] == 1
+        layers = Blocks(self, train, "z2" if plain else self.group)
+        *skips, x = (ops.merge_group(x)[..., None, :] if plain else x for x in maps)
+        for level, skip in reversed(list(enumerate(skips))):
+            fields = skip.shape[-1]
+            x = layers.conv(x, fields, 1, f"conv_up{level}")
+            x = Resize(skip.shape[-4:-2], name=f"resize{level}")(x)
+            x = layers.block(jnp.concatenate([skip, x], axis=-1), fields, 3, f"_up{level}_a")
+            x = layers.block(x, fields, 3, f"_up{level}_b")
+        return layers.dense(GroupPool("mean", name="group_pool")(x), self.features, "classes")

@@ -1,0 +1,1 @@
+"""What is stored: the settings, the run folder, checkpoints, format versions, and safe writing."""

@@ -1,0 +1,122 @@
+"""What a call will train: a new run's description, or the stored one that it resumes."""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from gequiv_jax import data, models, tasks
+from gequiv_jax.data.sources import locate
+from gequiv_jax.runs.config import LOCATION_FIELDS, Config
+from gequiv_jax.runs.description import Description, open_dataset
+from gequiv_jax.runs.folder import RunFolder
+from gequiv_jax.training import builders, defaults
+from gequiv_jax.training.recipes import from_recipe
+
+_CGROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def memory_limit() -> float:
+    """The bytes that this host's devices can hold together."""
+    if jax.default_backend() != "cpu":
+        return sum((d.memory_stats() or {}).get("bytes_limit", math.inf) for d in jax.local_devices())
+    limits = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if os.access(name, os.R_OK)]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(str(psutil.Process().rlimit(psutil.RLIMIT_AS)[0]))
+    return min([psutil.virtual_memory().total, *(int(n) for n in limits if n.isdigit())])
+
+
+def _count_parameters(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> int:
+    """Traces the model on one image, and refuses one that suits neither the task nor the memory."""
+    model, image = models.create(**spec), jax.ShapeDtypeStruct((1, *shape), "float32")
+    init = functools.partial(model.init_with_output, capture_intermediates=True, mutable=True)
+    output, found = jax.eval_shape(init, jax.random.key(0), image)
+    if output.ndim != tasks.get(config.task).output_rank:
+        raise ValueError(f"{config.model} does not suit the task {config.task}; use it from Python.")
+    weights, maps = ([x.size for x in jax.tree.leaves(found[c])] for c in ("params", "intermediates"))
+    # At the least: weights, gradients and momentum; one kernel stack; and the maps of a batch.
+    batch = (config.batch_size or 1) / jax.process_count()
+    needed = 4 * (3 * sum(weights) + model.orientations * max(weights)) + 2 * batch * sum(maps)
+    if needed > memory_limit():
+        raise MemoryError(
+            f"Training needs at least {needed / 2**30:,.1f} GiB, past the limit of "
+            f"{memory_limit() / 2**30:,.1f} GiB here. Lower batch_size, image_size or width."
+        )
+    return sum(weights)
+
+
+def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, data.Dataset]:
+    config = from_recipe(config.recipe or "digits", **config.settings())
+    dataset = dataset or open_dataset(config)
+    config = defaults.resolve(config, dataset)
+    config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
+    spec, shape = builders.model_spec(config, len(dataset.classes)), dataset.preprocessing.shape
+    augment = functools.partial(data.augment, kinds=config.augmentations())
+    jax.eval_shape(augment, jax.random.key(0), jax.ShapeDtypeStruct((1, *shape), "float32"))
+    described = Description(
+        config,
+        spec,
+        _count_parameters(config, spec, shape),
+        list(dataset.classes),
+        dataset.preprocessing,
+        dataset.fingerprint,
+        (config.epochs or 1,),
+    )
+    return described, dataset
+
+
+def _differences(given: dict[str, Any], stored: Description) -> list[str]:
+    """The chosen settings that are not the stored run's. More epochs are no difference."""
+    settings = stored.config.settings()
+    kept = settings | {k: v for k, v in stored.model.items() if settings.get(k) is None}
+    wanted = {k: v for k, v in given.items() if k not in (*LOCATION_FIELDS, "model_options")}
+    wanted |= json.loads(json.dumps(given.get("model_options", {})))
+    if wanted.get("epochs", 0) > kept["epochs"]:
+        del wanted["epochs"]
+    if kept["recipe"] is None:  # format 1 did not store it
+        wanted.pop("recipe", None)
+    return [
+        f"{name} is {kept.get(name)!r} there and {value!r} here"
+        for name, value in wanted.items()
+        if value not in (kept.get(name), stored.model.get(name))
+    ]
+
+
+def _resumed(
+    config: Config, dataset: data.Dataset | None, stored: Description, folder: RunFolder
+) -> tuple[Description, data.Dataset]:
+    given = config.given() | ({"model": config.model} if config.model else {})
+    epochs = max(given.get("epochs", 0), stored.cycles[-1])
+    places = {name: given[name] for name in LOCATION_FIELDS if name in given}
+    if places.get("dataset"):
+        places["dataset"] = locate(places["dataset"])
+    config = dataclasses.replace(stored.config, **places, epochs=epochs)
+    # A batch size is cut down to a small training set, so it is compared once that is known.
+    changed = _differences({k: v for k, v in given.items() if k != "batch_size"}, stored)
+    if not changed:
+        dataset = dataset or open_dataset(config, stored)
+        if "batch_size" in given:
+            changed = _differences({"batch_size": min(given["batch_size"], len(dataset.train))}, stored)
+        formats = {(p.shape, p.dtype) for p in (dataset.preprocessing, stored.preprocessing)}
+        if dataset.fingerprint != stored.data_fingerprint or len(formats) > 1:
+            changed = [f"the dataset's content differs from {stored.config.dataset or 'the digits'}"]
+    if changed or dataset is None:
+        raise ValueError(
+            f"{folder.path} holds a run with other settings: {'; '.join(changed)}. "
+            "Choose another workdir."
+        )
+    cycles = tuple(sorted({*stored.cycles, epochs}))
+    return dataclasses.replace(stored, config=config, cycles=cycles), dataset
+
+
+def plan(
+    config: Config, dataset: data.Dataset | None, folder: RunFolder, stored: Description | None
+) -> tuple[Description, data.Dataset]:
+    """The run to train and its data. It writes nothing, and refuses settings that cannot work."""
+    return _resumed(config, dataset, stored, folder) if stored else _new(config, dataset)

@@ -1,0 +1,47 @@
+"""How invariant and equivariant a trained model is, for its summary."""
+
+import functools
+from typing import Any
+
+import jax
+
+from gequiv_jax import diagnostics, models
+from gequiv_jax.data import Preprocessing, Split
+from gequiv_jax.inference.batches import Batcher
+
+MEASURED_IMAGES = 64
+
+
+def _measured_layer(model: models.Network, variables: Any, x: jax.Array) -> str | None:
+    """The last map with more than one position, up to the end of the stages under any prior."""
+    partly = model.strategy is not None or isinstance(model, models.VGG19)
+    last, chosen = f"stage{(model.blocks if partly else model.num_stages) - 1}", {}
+
+    def choose(variables: Any, x: jax.Array) -> None:
+        for name, y in diagnostics.trace(model, variables, x).items():
+            if y.ndim == 5 and y.shape[1] * y.shape[2] > 1:
+                chosen.setdefault(id(y), name)  # a map that two layers give keeps its first name
+            if name == last:
+                break
+
+    jax.eval_shape(choose, variables, x)
+    return next(reversed(chosen.values()), None)
+
+
+def symmetry_scores(
+    model: models.Network, variables: Any, preprocessing: Preprocessing, batcher: Batcher, split: Split
+) -> dict[str, Any]:
+    """The change of the predicted logits under quarter turns, and Eq. 38 on images and on noise."""
+    images = split.sample(MEASURED_IMAGES).take()[0]
+    predict: Any = functools.partial(batcher, batcher.placed(variables))
+    error = diagnostics.equivariance_error(predict, images[::4], "p4", outputs="invariant")
+    x = preprocessing.normalize(images)
+    layer = _measured_layer(model, variables, x)
+    found: dict[str, Any] = {"invariance_error": error, "measured_layer": layer}
+    for suffix, some in ("", x), ("_noise", diagnostics.noise_like(x)):
+        found[f"equivariance_measure{suffix}"] = (
+            diagnostics.equivariance_measure(model, variables, some, layer, batch_size=16)
+            if layer
+            else 0.0
+        )
+    return found
