@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from absl import flags
 
-from gequiv_jax.ops.lowering import plans
+from gequiv_jax.backends.cpu import plans
 
 WORKDIR = flags.DEFINE_string("workdir", "runs/experiments", "where runs and results go")
 _PUBLISH = flags.DEFINE_bool("publish", False, "also update experiments/results and the docs")

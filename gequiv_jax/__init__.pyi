@@ -1,3 +1,4 @@
+from . import backends as backends
 from . import data as data
 from . import diagnostics as diagnostics
 from . import groups as groups
@@ -7,6 +8,7 @@ from . import ops as ops
 from . import orim as orim
 from . import regularizers as regularizers
 from . import training as training
+from .backends import backend as backend
 from .diagnostics import assert_equivariant as assert_equivariant
 from .diagnostics import audit as audit
 from .groups import Group as Group

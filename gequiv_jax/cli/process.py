@@ -32,7 +32,7 @@ def tune(cpu_devices: bool) -> None:
     gc.set_threshold(50_000)
     import jax
 
-    from gequiv_jax.ops.lowering.plans import cores
+    from gequiv_jax.backends import cores
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("gequiv_jax"))

@@ -1,10 +1,8 @@
 """What all the architectures share: their arguments, building blocks and read-outs."""
 
-import functools
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from flax.typing import Dtype, PrecisionLike
 from jax import Array
@@ -12,7 +10,6 @@ from jax import Array
 from gequiv_jax import groups, ops, orim
 from gequiv_jax import nn as gnn
 from gequiv_jax.groups import GroupLike
-from gequiv_jax.models import chunks
 
 READOUTS = ("cohen", "mean", "max", *orim.FAMILIES)
 
@@ -42,18 +39,6 @@ class Network(nn.Module):
                 f"{self.num_classes}."
             )
         super().__post_init__()
-
-    def apply(self, variables: Any, *args: Any, **kwargs: Any) -> Any:
-        """Flax's `apply`. Compiled for a CPU, plain inference takes a large batch in chunks."""
-        apply = functools.partial(super().apply, variables)
-        modes = *args[1:], *kwargs.values()
-        plain = set(kwargs) <= {"train"} and all(mode is False for mode in modes)
-        if not (args and plain and chunks.can_split(args[0])):
-            return apply(*args, **kwargs)
-        images = args[0]
-        _, maps = jax.eval_shape(functools.partial(apply, capture_intermediates=True), images[:1])
-        size = chunks.chunk_size(len(images), maps, variables["params"], self.orientations)
-        return apply(images) if size == len(images) else chunks.in_chunks(apply, images, size)
 
     @property
     def orientations(self) -> int:

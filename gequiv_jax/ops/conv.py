@@ -1,29 +1,15 @@
 """Convolutions that sample symmetrically about the middle of the image."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from gequiv_jax import groups, shapes
 from gequiv_jax.groups import Group, GroupLike
-from gequiv_jax.ops import lowering
 from gequiv_jax.ops.fields import merge_group, split_group
-from gequiv_jax.ops.kernels import check_square, expand_kernel
-from gequiv_jax.ops.lowering import Axis
-from gequiv_jax.ops.pool import neighbour_mean, subsample
-from gequiv_jax.ops.sampling import Padding, Sampling, Size, sample
-
-
-def _operands(x: Array, kernel: Array, splits: int) -> tuple[Array, Array]:
-    """Checks an image against its kernel, and gives both one float type and `x` one batch axis."""
-    shapes.check(kernel, (None,) * 4, "a kernel [k, k, Ci, Co]")
-    channels = kernel.shape[2] * splits
-    shapes.check(x, (..., None, None, channels), f"channels last, [..., H, W, C={channels}]")
-    dtype = jnp.result_type(x, kernel, float)
-    return jnp.asarray(x, dtype).reshape(-1, *x.shape[-3:]), jnp.asarray(kernel, dtype)
+from gequiv_jax.ops.kernels import check_square
+from gequiv_jax.ops.sampling import Padding, Size
+from gequiv_jax.ops.sliding import Stack, slide, spread, swap_blocks
 
 
 def conv(
@@ -37,28 +23,39 @@ def conv(
     centered: bool = True,
     precision: lax.PrecisionLike = None,
 ) -> Array:
-    """An ordinary correlation of `[..., H, W, Ci]` with `[kh, kw, Ci, Co]`, sampled centrally.
+    """An ordinary correlation, whose windows lie symmetrically about the middle of the image.
 
-    Output sizes are Flax's. Where the windows cannot lie symmetrically, neighbouring pixels are
-    averaged first. `centered=False` samples as `lax.conv_general_dilated` does.
+    `y[p, o] = sum(x[p * strides + t * dilation - before, i] * kernel[t, i, o])` over the taps `t`
+    and channels `i`. Where an odd number of pixels is left over, no `before` is symmetric, and the
+    result is the mean of the two nearest samplings.
+
+    Args:
+        x: Images `[..., H, W, Ci]`. Integers count as their values.
+        kernel: `[kh, kw, Ci / feature_group_count, Co]`.
+        strides: One number, or one for each axis.
+        padding: "SAME" pads with zeros to `ceil(H / stride)` rows. "CIRCULAR" and "REFLECT" give
+            that size too, by wrapping the image round or mirroring it about its outermost pixels.
+            "VALID" does not pad. A number, or one for each axis, pads both sides with zeros.
+        dilation: The distance between taps.
+        feature_group_count: The number of sets of channels that are convolved apart.
+        centered: If False, samples from the corner as `flax.linen.Conv` does, and also takes
+            a padding `(before, after)` for each axis.
+        precision: As in `jax.lax.conv_general_dilated`.
+
+    Returns:
+        `[..., h, w, Co]`, of the size that Flax gives. An image smaller than the window, of which
+        Flax would leave no pixel, is an error.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> row = np.arange(4.0).reshape(1, 4, 1)
+        >>> gx.ops.conv(row, np.ones((1, 1, 1, 1)), strides=2).ravel().tolist()
+        [0.5, 2.5]
     """
-    flat, kernel = _operands(x, kernel, feature_group_count)
-    strides, dilation = shapes.pair(strides, "strides"), shapes.pair(dilation, "dilation")
-    windows = [(k - 1) * d + 1 for k, d in zip(kernel.shape[:2], dilation, strict=True)]
-    samplings = sample(x.shape[-3:-1], windows, strides, padding, centered)
-    if windows == [1, 1] and strides != (1, 1):
-        flat, strides = subsample(flat, samplings, strides), (1, 1)
-        samplings = [Sampling(s.outputs, 0, 0, False) for s in samplings]
-    pads = [(s.before, s.after) if s.widened else None for s in samplings]
-    flat = neighbour_mean(flat, pads)
-    rows, columns = (
-        Axis(size, s.outputs, taps, 0 if s.widened else s.before, stride, gap)
-        for size, s, taps, stride, gap in zip(
-            flat.shape[1:3], samplings, kernel.shape[:2], strides, dilation, strict=True
-        )
+    shapes.check(kernel, (None,) * 4, "a kernel [k, k, Ci, Co]")
+    return slide(
+        x, kernel, None, strides, padding, dilation, feature_group_count, centered, precision
     )
-    y = lowering.convolve(flat, kernel, (rows, columns), feature_group_count, precision)
-    return y.reshape(*x.shape[:-3], *y.shape[1:])
 
 
 def conv_transpose(
@@ -71,68 +68,46 @@ def conv_transpose(
 ) -> Array:
     """Spreads the pixels `strides` apart about the middle of the output, then correlates.
 
-    The output has exactly `output_size`, by default the input's size times the strides.
+    With `kernel[::-1, ::-1].swapaxes(2, 3)` it is the adjoint of `conv` with those strides.
+
+    Args:
+        x: Images `[..., H, W, Ci]`.
+        kernel: `[kh, kw, Ci, Co]`.
+        strides: One number, or one for each axis.
+        output_size: The exact size of the result; by default the input's times the strides.
+        precision: As in `jax.lax.conv_general_dilated`.
+
+    Returns:
+        `[..., *output_size, Co]`.
     """
-    flat, kernel = _operands(x, kernel, 1)
-    strides, sizes = shapes.pair(strides, "strides"), x.shape[-3:-1]
-    if output_size is None:
-        output_size = sizes[0] * strides[0], sizes[1] * strides[1]
-    axes, pads = [], []
-    for size, wanted, taps, stride in zip(
-        sizes, shapes.pair(output_size, "output_size"), kernel.shape[:2], strides, strict=True
-    ):
-        before, odd = divmod(wanted + taps - 2 - (size - 1) * stride, 2)
-        axes.append(Axis(size, wanted + odd, taps, before + odd, spread=stride))
-        pads.append((0, 0) if odd else None)
-    y = neighbour_mean(lowering.convolve(flat, kernel, (axes[0], axes[1]), 1, precision), pads)
-    return y.reshape(*x.shape[:-3], *y.shape[1:])
+    shapes.check(kernel, (None,) * 4, "a kernel [k, k, Ci, Co]")
+    return spread(x, kernel, None, strides, output_size, precision)
 
 
-def check_isotropic(group: Group, **sizes: Size | Padding) -> None:
-    """Refuses strides, dilation or padding that treat the two axes differently."""
-    for name, size in sizes.items():
+def _stack(kernel: Array, group: Group, sets: int, **sizes: Size | Padding) -> Stack:
+    """Refuses a kernel, strides, dilation or padding that treat the two axes differently."""
+    for name, size in {"kernel": kernel.shape[:2], **sizes}.items():
         if isinstance(size, Sequence) and not isinstance(size, str) and len(size) == 2:
             check_square(
                 tuple(sum(s) // 2 if isinstance(s, Sequence) else s for s in size), group, name
             )
-
-
-def _on_group(
-    layer: Callable[[Array, Array], Array], x: Array, kernel: Array, group: Group, splits: int
-) -> Array:
-    """Runs an ordinary layer with the kernel's stack, in `splits` independent sets of fields."""
-    if kernel.shape[-1] % splits:
+    if kernel.shape[-1] % sets:
         raise ValueError(
-            f"Expected output fields divisible by feature_group_count={splits}, "
+            f"Expected output fields divisible by feature_group_count={sets}, "
             f"got {kernel.shape[-1]}."
         )
-
-    def swap(array: Array, outer: int, inner: int) -> Array:
-        if splits == 1:
-            return array
-        blocks = array.reshape(*array.shape[:-1], outer, inner, array.shape[-1] // (outer * inner))
-        return blocks.swapaxes(-3, -2).reshape(array.shape)
-
-    fields, order = kernel.shape[-2] * splits, group.order
-    if kernel.ndim == 5:
-        expected = f"a feature map [..., H, W, G={order}, C={fields}] on {group}"
-        shapes.check(x, (..., None, None, order, fields), expected)
-        x = swap(merge_group(x), order, splits)
-    y = layer(x, swap(expand_kernel(lowering.deferred(kernel, x), group), order, splits))
-    return split_group(swap(y, splits, order), group)
+    return Stack(group, sets)
 
 
-def _check_group_kernel(kernel: Array, group: Group) -> None:
-    expected = f"a kernel [k, k, G={group.order}, Ci, Co] for {group}"
-    shapes.check(kernel, (None, None, group.order, None, None), expected)
-
-
-def _stack_conv(
-    x: Array, kernel: Array, group: Group, strides: Size, padding: Padding, **options: Any
-) -> Array:
-    check_isotropic(group, stride=strides, dilation=options.get("dilation", 1), padding=padding)
-    layer = functools.partial(conv, strides=strides, padding=padding, **options)
-    return _on_group(layer, x, kernel, group, options.get("feature_group_count", 1))
+def _as_channels(x: Array, kernel: Array, group: Group, sets: int) -> Array:
+    """Checks a feature map against its kernel, and puts each set's channels together."""
+    order = group.order
+    expected = f"a kernel [k, k, G={order}, Ci, Co] for {group}"
+    shapes.check(kernel, (None, None, order, None, None), expected)
+    fields = kernel.shape[3] * sets
+    expected = f"a feature map [..., H, W, G={order}, C={fields}] on {group}"
+    shapes.check(x, (..., None, None, order, fields), expected)
+    return swap_blocks(merge_group(x), order, sets)
 
 
 def lifting_conv(
@@ -141,14 +116,42 @@ def lifting_conv(
     group: GroupLike,
     strides: Size = 1,
     padding: Padding = "SAME",
-    **options: Any,
+    *,
+    dilation: Size = 1,
+    feature_group_count: int = 1,
+    centered: bool = True,
+    precision: lax.PrecisionLike = None,
 ) -> Array:
-    """Lifts images `[..., H, W, Ci]` to `[..., H, W, G, Co]` with a kernel `[k, k, Ci, Co]`.
+    """Lifts images to a feature map: orientation `g` is `conv(x, g kernel)`.
 
-    Equivariant at every size and stride. `options` are the keywords of `conv`.
+    Moving the image moves the feature map: exactly for quarter turns and mirrors, at every size
+    and stride, and approximately for other turns.
+
+    Args:
+        x: Images `[..., H, W, Ci]`.
+        kernel: The base kernel `[k, k, Ci / feature_group_count, Co]`; see `expand_kernel`.
+        group: A `Group` or its name.
+        strides: As in `conv`, like the remaining arguments. Strides, padding and dilation must be
+            the same on both axes if the group has more than two rotations.
+        padding: "SAME", "VALID", "CIRCULAR", "REFLECT", or a number of zeros.
+        dilation: The distance between taps.
+        feature_group_count: The number of sets of channels that are convolved apart.
+        centered: If False, samples as Flax does, which is not equivariant at every size.
+        precision: As in `jax.lax.conv_general_dilated`.
+
+    Returns:
+        A feature map `[..., h, w, G, Co]`.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> gx.ops.lifting_conv(np.ones((8, 8, 3)), np.ones((3, 3, 3, 5)), "p4", strides=2).shape
+        (4, 4, 4, 5)
     """
+    group, sets = groups.get(group), feature_group_count
     shapes.check(kernel, (None,) * 4, "a lifting kernel [k, k, Ci, Co]")
-    return _stack_conv(x, kernel, groups.get(group), strides, padding, **options)
+    stack = _stack(kernel, group, sets, stride=strides, dilation=dilation, padding=padding)
+    y = slide(x, kernel, stack, strides, padding, dilation, sets, centered, precision)
+    return split_group(swap_blocks(y, sets, group.order), group)
 
 
 def group_conv(
@@ -157,25 +160,62 @@ def group_conv(
     group: GroupLike,
     strides: Size = 1,
     padding: Padding = "SAME",
-    **options: Any,
+    *,
+    dilation: Size = 1,
+    feature_group_count: int = 1,
+    centered: bool = True,
+    precision: lax.PrecisionLike = None,
 ) -> Array:
-    """Maps `[..., H, W, G, Ci]` to `[..., H, W, G, Co]` with a kernel `[k, k, G, Ci, Co]`.
+    """Correlates a feature map with a kernel over both space and the group.
 
-    Equivariant at every size and stride. `options` are the keywords of `conv`. With
-    `feature_group_count`, the kernel has `Ci / feature_group_count` input fields; one field
-    in each set makes it depthwise.
+    `y[p, g, o] = sum(x[p + t, h, i] * kernel[inverse(g) t, inverse(g) h, i, o])` over the taps
+    `t`, orientations `h` and fields `i`. It is equivariant as `lifting_conv` is.
+
+    Args:
+        x: A feature map `[..., H, W, G, Ci]`.
+        kernel: The base kernel `[k, k, G, Ci / feature_group_count, Co]`; see `expand_kernel`.
+        group: A `Group` or its name.
+        strides: As in `lifting_conv`, like the remaining arguments.
+        padding: "SAME", "VALID", "CIRCULAR", "REFLECT", or a number of zeros.
+        dilation: The distance between taps.
+        feature_group_count: The number of sets of fields that are convolved apart. With `Ci` sets
+            the layer is depthwise.
+        centered: If False, samples as Flax does, which is not equivariant at every size.
+        precision: As in `jax.lax.conv_general_dilated`.
+
+    Returns:
+        A feature map `[..., h, w, G, Co]`.
     """
-    _check_group_kernel(kernel, groups.get(group))
-    return _stack_conv(x, kernel, groups.get(group), strides, padding, **options)
+    group, sets = groups.get(group), feature_group_count
+    x = _as_channels(x, kernel, group, sets)
+    stack = _stack(kernel, group, sets, stride=strides, dilation=dilation, padding=padding)
+    y = slide(x, kernel, stack, strides, padding, dilation, sets, centered, precision)
+    return split_group(swap_blocks(y, sets, group.order), group)
 
 
 def group_conv_transpose(
-    x: Array, kernel: Array, group: GroupLike, strides: Size = 2, **options: Any
+    x: Array,
+    kernel: Array,
+    group: GroupLike,
+    strides: Size = 2,
+    *,
+    output_size: Size | None = None,
+    precision: lax.PrecisionLike = None,
 ) -> Array:
-    """The upsampling counterpart of `group_conv`. `options` are those of `conv_transpose`."""
+    """Equivariant upsampling: `conv_transpose` with the stack of `group_conv`.
+
+    Args:
+        x: A feature map `[..., H, W, G, Ci]`.
+        kernel: The base kernel `[k, k, G, Ci, Co]`.
+        group: A `Group` or its name.
+        strides: How far apart the input's pixels are spread.
+        output_size: The exact size of the result; by default the input's times the strides.
+        precision: As in `jax.lax.conv_general_dilated`.
+
+    Returns:
+        A feature map `[..., *output_size, G, Co]`.
+    """
     group = groups.get(group)
-    _check_group_kernel(kernel, group)
-    check_isotropic(group, stride=strides)
-    return _on_group(
-        functools.partial(conv_transpose, strides=strides, **options), x, kernel, group, 1
-    )
+    x = _as_channels(x, kernel, group, 1)
+    stack = _stack(kernel, group, 1, stride=strides)
+    return split_group(spread(x, kernel, stack, strides, output_size, precision), group)

@@ -1,67 +1,45 @@
 """Normalisation whose statistics, scale and shift are shared over the group."""
 
-import functools
-import math
-from typing import Any
-
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from gequiv_jax import shapes
+from gequiv_jax import backends, shapes
 
 
-def _wide(x: Array) -> Array:
-    """`[..., C]` as a matrix of at least single precision, with orientations side by side.
-
-    Rows of a few fields would be too short to fill a CPU's vector registers.
-    """
-    columns = math.prod(x.shape[-2:]) if x.ndim > 3 and x.shape[-1] < 64 else x.shape[-1]
-    return x.reshape(-1, columns).astype(jnp.promote_types(x.dtype, jnp.float32))
-
-
-def _across(values: Array, wide: Array) -> Array:
-    """One value a field, repeated along a row of `wide`.
-
-    By indexing, here and in `_average`: XLA would fuse a tiling into the loop over `wide`, which
-    then runs one value at a time.
-    """
-    return values[np.arange(wide.shape[1]) % len(values)].astype(wide.dtype)
-
-
-def _average(wide: Array, fields: int, axis_name: str | None) -> Array:
-    rows, columns = wide.shape
-    sums = jax.ops.segment_sum(wide.sum(0), np.arange(columns) % fields, fields)
-    mean = sums / (rows * (columns // fields))
-    return mean if axis_name is None else lax.pmean(mean, axis_name)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _statistics(wide: Array, fields: int, axis_name: str | None) -> tuple[Array, Array]:
-    """Two passes, as one is unsafe for large means. The rule below stores no centred copy."""
-    mean = _average(wide, fields, axis_name)
-    return mean, _average(jnp.square(wide - _across(mean, wide)), fields, axis_name)
-
-
-@_statistics.defjvp
-def _statistics_jvp(fields: int, axis_name: str | None, primals: Any, tangents: Any) -> Any:
-    (wide,), (tangent,) = primals, tangents
-    mean, variance = _statistics(wide, fields, axis_name)
-    sums = jnp.stack([_average(t, fields, None) for t in (tangent, wide * tangent)])
-    plain, weighted = sums if axis_name is None else lax.pmean(sums, axis_name)
-    return (mean, variance), (plain, 2 * (weighted - mean * plain))
+def _precise(x: Array) -> Array:
+    return jnp.asarray(x, jnp.promote_types(jnp.result_type(x), jnp.float32))
 
 
 def batch_statistics(x: Array, axis_name: str | None = None) -> tuple[Array, Array]:
-    """The mean and variance of each field of `[..., C]`, over all else and all devices."""
-    return _statistics(_wide(x), x.shape[-1], axis_name)
+    """The mean and variance of each field, over every other axis and all devices.
+
+    The variance is `mean((x - mean(x)) ** 2)`, taken in two passes, so a large mean does no harm.
+
+    Args:
+        x: Any array `[..., C]`.
+        axis_name: The mapped axis of the devices, if the batch is spread over several.
+
+    Returns:
+        The mean and the variance, each `[C]`, in at least single precision.
+    """
+    return backends.batch_statistics(_precise(x), axis_name)
 
 
 def scale_and_shift(x: Array, scale: Array, shift: Array) -> Array:
-    """`x * scale + shift`, with one value of each for every field."""
-    wide = _wide(x)
-    return (wide * _across(scale, wide) + _across(shift, wide)).reshape(x.shape)
+    """`x * scale + shift`, with one value of each for a field, which keeps equivariance.
+
+    Args:
+        x: Any array `[..., C]`.
+        scale: `[C]`.
+        shift: `[C]`.
+
+    Returns:
+        An array of the shape of `x`, in at least single precision.
+    """
+    x = _precise(x)
+    for values in scale, shift:
+        shapes.check(values, x.shape[-1:], f"a value for each field, [C={x.shape[-1]}]")
+    return backends.scale_and_shift(x, jnp.asarray(scale, x.dtype), jnp.asarray(shift, x.dtype))
 
 
 def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
@@ -71,8 +49,7 @@ def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
         raise ValueError(
             f"Expected fields divisible by num_groups={num_groups}, got {x.shape[-1]}."
         )
-    sets = x.reshape(*x.shape[:-1], num_groups, x.shape[-1] // num_groups)
-    sets = sets.astype(jnp.promote_types(x.dtype, jnp.float32))
+    sets = _precise(x).reshape(*x.shape[:-1], num_groups, x.shape[-1] // num_groups)
     axes = -5, -4, -3, -1
     centred = sets - sets.mean(axes, keepdims=True)
     variance = jnp.square(centred).mean(axes, keepdims=True)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Size = int | Sequence[int]
-Padding = str | int | Sequence[int | Sequence[int]]
+Padding = Literal["SAME", "VALID", "CIRCULAR", "REFLECT"] | int | Sequence[int | Sequence[int]]
 
 
 class Sampling(NamedTuple):
@@ -22,7 +22,8 @@ def _explicit(padding: Padding, centered: bool) -> list[tuple[int, int]]:
     pairs: list[Any] = [(p, p) if isinstance(p, int) else tuple(p) for p in axes]
     if isinstance(padding, str) or [len(p) for p in pairs] != [2, 2]:
         raise ValueError(
-            f"Expected padding 'SAME', 'VALID', a number, or one for each axis, got {padding!r}."
+            "Expected padding 'SAME', 'VALID', a number, one for each axis or, for a convolution, "
+            f"'CIRCULAR' or 'REFLECT', got {padding!r}."
         )
     if centered and any(low != high for low, high in pairs):
         raise ValueError(f"Expected equal padding on both sides of an axis, got {padding!r}.")
@@ -48,6 +49,9 @@ def sample(
             outputs = math.ceil(size / stride)
         else:
             outputs = (size + low + high - window) // stride + 1
+        if outputs < 1 and size == 0:
+            result.append(Sampling(0, 0, 0, False))
+            continue
         if outputs < 1:
             raise ValueError(
                 f"Expected an input no smaller than the {windows[0]}x{windows[1]} window, got "

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev
 
+from gequiv_jax import backends
 from gequiv_jax.orim.basis import CORE, RIM, weights
 from gequiv_jax.orim.families import FAMILIES, indices, radial
 
@@ -21,13 +22,15 @@ def safe_sqrt(squares: Array) -> Array:
 
 @functools.lru_cache(maxsize=8)
 def _coefficients(family: str, order: int) -> np.ndarray:
-    """`[order + 1, K]`: each radial function in Chebyshev polynomials of `2 r - 1`.
+    """`[n, q, p]`: each radial function `R[p, q]` in Chebyshev polynomials `T[n](2 r - 1)`.
 
     Unlike powers of `r`, these do not cancel at high orders.
     """
-    nodes = chebyshev.chebpts1(order + 1)
-    values = [radial(family, p, q, (nodes + 1) / 2) for p, q in indices(family, order)]
-    return chebyshev.chebfit(nodes, np.transpose(values), order)
+    nodes, pairs = chebyshev.chebpts1(order + 1), indices(family, order)
+    values = [radial(family, p, q, (nodes + 1) / 2) for p, q in pairs]
+    table, (p, q) = np.zeros((order + 1,) * 3), np.transpose(pairs)
+    table[:, q, p] = chebyshev.chebfit(nodes, np.transpose(values), order)
+    return table
 
 
 def moving_moments(
@@ -48,19 +51,18 @@ def moving_moments(
     core = 1e-5 if FAMILIES[family].lead else CORE
     sin, cos = (offset / jnp.maximum(distance, core) for offset in (down, right))
 
-    def climb(state: tuple, _: None) -> tuple[tuple, tuple]:
+    def climb(state: tuple) -> tuple[tuple, tuple]:
         previous, current, real, imaginary = state
         turned = real * cos + imaginary * sin, imaginary * cos - real * sin
         return (current, 2 * argument * current - previous, *turned), (current, real, imaginary)
 
     first = argument, 0 * argument + 1, jnp.where(inside, values, 0), 0 * argument
-    polynomials, *parts = lax.scan(climb, first, length=order + 1, unroll=order < 12)[1]
+    polynomials, *parts = backends.iterate(climb, first, order + 1)
     polynomials, waves = polynomials.swapaxes(0, 1), jnp.concatenate(parts).swapaxes(0, 1)
     sums = jnp.einsum("bnp,bqp->bnq", polynomials, waves, precision="highest")
-    own_wave = np.arange(order + 1)[:, None] == [q for _, q in indices(family, order)]
-    scaled = (_coefficients(family, order) * weights(family, order, radius)).astype(x.dtype)
-    # Made when the program runs: as a constant, it would take 200 MB at order 100.
-    mixing = lax.optimization_barrier(scaled)[:, None] * own_wave
     sums = sums.reshape(*batch, order + 1, 2, order + 1)
-    both = jnp.einsum("...nrq,nqk->r...k", sums, mixing, precision="highest")
+    table = _coefficients(family, order).astype(x.dtype)
+    p, q = np.transpose(indices(family, order))
+    both = jnp.einsum("...nrq,nqp->r...qp", sums, table, precision="highest")[..., q, p]
+    both *= weights(family, order, radius).astype(x.dtype)
     return both[0], both[1]

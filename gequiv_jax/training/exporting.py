@@ -14,7 +14,7 @@ from etils import epath
 from jax import Array, lax
 from jax.interpreters import partial_eval
 
-from gequiv_jax.models.chunks import in_chunks
+from gequiv_jax.backends import in_chunks
 from gequiv_jax.nn import BatchNorm
 from gequiv_jax.nn.conv import ConvBase
 from gequiv_jax.training.predictor import Predictor, load

@@ -2,16 +2,15 @@
 
 import functools
 import math
-import os
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from gequiv_jax.ops.lowering.algorithms import Algorithm, Axis, algorithm
-from gequiv_jax.ops.lowering.windows import Grid, Windows
-
-Axes = tuple[Axis, Axis]
+from gequiv_jax.backends.convolution import Axes
+from gequiv_jax.backends.cpu.algorithms import Algorithm, algorithm
+from gequiv_jax.backends.cpu.windows import Grid, Windows
+from gequiv_jax.backends.placement import cores
 
 # The tiled loops index their input, and the output's gradient, in 32 bits.
 MAX_VALUES = 2**30
@@ -36,11 +35,6 @@ POINT_COST, PATCH_WEIGHT_COST = 35, 120
 
 def _in_vectors(channels: int) -> int:
     return -(-channels // 16) * 16
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def threads() -> int:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.ops.lowering import transforms, windows
-from gequiv_jax.ops.lowering.plans import SHORT_PIXEL, Plan
-from gequiv_jax.ops.lowering.transforms import Points
+from gequiv_jax.backends.cpu import transforms, windows
+from gequiv_jax.backends.cpu.plans import SHORT_PIXEL, Plan
+from gequiv_jax.backends.cpu.transforms import Points
 
 Found = tuple[Array | None, Array | None]
 _matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.ops.lowering import fences
-from gequiv_jax.ops.lowering.plans import SHORT_SUM
-from gequiv_jax.ops.lowering.windows import Windows
+from gequiv_jax.backends.cpu import fences
+from gequiv_jax.backends.cpu.plans import SHORT_SUM
+from gequiv_jax.backends.cpu.windows import Windows
 
 Points = np.ndarray | Array
 

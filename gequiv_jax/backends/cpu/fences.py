@@ -1,7 +1,7 @@
 """Ways to steer XLA's CPU compiler, which drops optimisation barriers before it fuses.
 
 It does treat the branch of a conditional as a program of its own, so these use conditions that
-always hold.
+always hold. They are used only inside lowerings, which nothing differentiates or maps.
 """
 
 import functools
@@ -27,7 +27,6 @@ def apart(function: Callable[[], Result]) -> Result:
     return lax.cond(_true(), traced, zeros)
 
 
-@jax.custom_batching.custom_vmap
 def zero_after(arrays: Sequence[Array]) -> Array:
     """An integer zero that exists only once all the arrays do, and keeps them until then."""
 
@@ -35,15 +34,3 @@ def zero_after(arrays: Sequence[Array]) -> Array:
         return jnp.stack([array.ravel()[0] > 0 for array in arrays]).any().astype(jnp.int32)
 
     return lax.cond(_true(), lambda: jnp.int32(0), read)
-
-
-@zero_after.def_vmap
-def _one_zero_for_all(_size: int, _batched: object, arrays: Sequence[Array]) -> tuple[Array, bool]:
-    return zero_after(arrays), False
-
-
-def after(first: Array, value: Array) -> Array:
-    """`value`, once `first` exists. XLA would start on it as early as it could."""
-    # Given the whole array, XLA may compute it a second time for the fence.
-    corner = lax.stop_gradient(first[(0,) * first.ndim])
-    return value + zero_after([corner]).astype(value.dtype)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.ops.lowering import fences
+from gequiv_jax.backends.cpu import fences
 
 
 class Windows(NamedTuple):

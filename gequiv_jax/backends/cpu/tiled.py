@@ -1,28 +1,23 @@
 """Convolution as a loop over cache-sized chunks of tiles."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gequiv_jax.ops.lowering import fences, plans, routes
-from gequiv_jax.ops.lowering.plans import Axes, Plan
+from gequiv_jax.backends.convolution import Axes
+from gequiv_jax.backends.cpu import fences, plans, routes
 
 
-@functools.partial(jax.jit, static_argnames=("axes", "output"))
+@jax.jit(static_argnames=("axes", "output"))
 def correlate(
-    x: Array, kernel: Array, cotangent: Array | None, axes: Axes, output: bool = True
+    x: Array, kernel: Array, cotangent: Array | None, ready: Array, axes: Axes, output: bool = True
 ) -> routes.Found:
-    """The convolution of `x` if `output`, and the kernel's gradient if given a `cotangent`."""
+    """The convolution of `x` if `output`, and the kernel's gradient if given a `cotangent`.
+
+    `ready` is a zero that exists only once the inputs do. Without it, XLA would fill the buffers
+    of all layers at the start of a step.
+    """
     plan = plans.choose(axes, len(x), *kernel.shape[2:])
-    return follow(plan, x, kernel, cotangent, axes, output)
-
-
-def follow(
-    plan: Plan, x: Array, kernel: Array, cotangent: Array | None, axes: Axes, output: bool
-) -> routes.Found:
-    """`correlate` by a given plan."""
     rounds, lanes, size = plan.chunks(plans.threads())
     scratch: list[Array] = []
 
@@ -33,10 +28,7 @@ def follow(
 
     kind = routes.WideTiles if plan.wide else routes.Tiles if plan.transformed else routes.Patches
     route = kind(plan, x, cotangent, output, axes[1].outputs, kept)
-    # XLA would make whatever does not depend on `x` at the start of a step, for all layers at once.
-    # A wide kernel is prepared inside the loop.
-    ready = fences.zero_after([x]).astype(x.dtype)
-    prepared, pull_back = jax.vjp(route.prepare, kernel if plan.wide else kernel + ready)
+    prepared, pull_back = jax.vjp(route.prepare, kernel)
 
     def chunk(first: Array) -> routes.Found:
         return route.chunk(first + jnp.arange(size, dtype=jnp.int32), prepared)

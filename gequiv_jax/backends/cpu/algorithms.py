@@ -5,40 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gequiv_jax.backends.convolution import Axis
+
 # Rounding error grows quickly with the number of interpolation points, so long kernels are cut.
 MAX_POINTS = 7
-
-
-class Axis(NamedTuple):
-    """One axis of `y[o] = sum_j w[j] * z[o * stride + j * dilation - before]`, for `o < outputs`.
-
-    `z` is the input with `spread - 1` zeros between its samples, and zero outside it.
-    """
-
-    inputs: int
-    outputs: int
-    taps: int
-    before: int = 0
-    stride: int = 1
-    dilation: int = 1
-    spread: int = 1
-
-    @property
-    def window(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def after(self) -> int:
-        """The zeros after the last sample; negative when samples are left over."""
-        covered = (self.outputs - 1) * self.stride + self.window
-        return covered - self.before - (self.inputs - 1) * self.spread - 1
-
-    def adjoint(self) -> "Axis":
-        """The axis of the transposed convolution, whose taps are reversed."""
-        before = self.window - 1 - self.before
-        return Axis(
-            self.outputs, self.inputs, self.taps, before, self.spread, self.dilation, self.stride
-        )
 
 
 class Algorithm(NamedTuple):

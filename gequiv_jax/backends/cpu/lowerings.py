@@ -1,0 +1,135 @@
+"""What the primitives become: tuned code on a CPU, and the reference on any other platform."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gequiv_jax.backends import xla
+from gequiv_jax.backends.convolution import Axis, Convolution
+from gequiv_jax.backends.cpu import fences, plans
+from gequiv_jax.backends.cpu.tiled import correlate
+
+# The gradients of the input and of the kernel, where they are wanted.
+Gradients = tuple[Array | None, Array | None]
+
+
+class Layer(NamedTuple):
+    """A convolution, with the shapes that its pullback cannot tell from its operands."""
+
+    conv: Convolution
+    kernel_shape: tuple[int, ...]
+    fan_in: int
+    fan_out: int
+
+    def input_shape(self, batch: int) -> tuple[int, ...]:
+        return batch, *(axis.inputs for axis in self.conv.axes), self.fan_in
+
+    def output_shape(self, batch: int) -> tuple[int, ...]:
+        return batch, *(axis.outputs for axis in self.conv.axes), self.fan_out
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether it is one matrix product as it stands."""
+        return all(axis == Axis(axis.inputs, axis.inputs, 1) for axis in self.conv.axes)
+
+    def can_tile(self, batch: int) -> bool:
+        """Whether the loops can index a batch of this size."""
+        sizes = map(math.prod, (self.input_shape(batch), self.output_shape(batch)))
+        known = not jax.export.is_symbolic_dim(batch)
+        return known and all(0 < size < plans.MAX_VALUES for size in sizes)
+
+
+def plain(x: Array, kernel: Array, layer: Layer) -> Array:
+    """The convolution by the reference."""
+    return xla.convolve(x, kernel, layer.conv)
+
+
+def plain_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Layer) -> Gradients:
+    """By the reference: the input's gradient if given a `kernel`, and the kernel's if given `x`."""
+    dx = dw = None
+    if kernel is not None:
+        like = jax.ShapeDtypeStruct(layer.input_shape(dy.shape[0]), dy.dtype)
+        (dx,) = jax.linear_transpose(lambda x: plain(x, kernel, layer), like)(dy)
+    if x is not None:
+        like = jax.ShapeDtypeStruct(layer.kernel_shape, dy.dtype)
+        (dw,) = jax.linear_transpose(lambda k: plain(x, k, layer), like)(dy)
+    return dx, dw
+
+
+def _ready(x: Array, tiled: bool) -> Array:
+    """A zero that exists only once `x` does.
+
+    What depends on a kernel alone, XLA would make at the start of a step, for all layers at once.
+    Added to the kernel, this delays that work until its result can stay in cache.
+    """
+    # Unless a loop needs `x` whole, XLA may compute it a second time for the fence.
+    return fences.zero_after([x if tiled else x[0, 0, 0, 0]]).astype(x.dtype)
+
+
+def _stack(kernel: Array, ready: Array, conv: Convolution, plan: plans.Plan | None) -> Array:
+    """The ordinary kernel, after `ready` if anything is made of it outside a loop."""
+    as_given = conv.stack is None and (plan is None or plan.wide)
+    return kernel if as_given else conv.expand(kernel + ready)
+
+
+def _flip(kernel: Array) -> Array:
+    return kernel[::-1, ::-1].swapaxes(2, 3)
+
+
+def tuned(x: Array, kernel: Array, layer: Layer) -> Array:
+    """The convolution by the fastest known route."""
+    if not layer.can_tile(x.shape[0]):
+        return plain(x, kernel, layer)
+    conv, sizes = layer.conv, (len(x), layer.fan_in, layer.fan_out)
+    tiled = not (layer.pointwise or plans.xla_is_faster(conv.axes, *sizes))
+    ready = _ready(x, tiled)
+    stack = _stack(kernel, ready, conv, plans.choose(conv.axes, *sizes) if tiled else None)
+    if tiled:
+        return correlate(x, stack, None, ready, conv.axes)[0]
+    if layer.pointwise:
+        return jnp.matmul(x, stack[0, 0], precision=conv.precision)
+    return xla.convolve(x, stack, conv._replace(stack=None))
+
+
+def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Layer) -> Gradients:
+    """The gradients of the input and of the stack. The first is the adjoint convolution."""
+    axes, fans = layer.conv.axes, (layer.fan_in, layer.fan_out)
+    adjoint, backwards = (axes[0].adjoint(), axes[1].adjoint()), (len(dy), *fans[::-1])
+    ready, dx, dw = _ready(dy, True), None, None
+    if kernel is not None:
+        flipped = _flip(layer.conv.expand(kernel + ready))
+        if x is not None and plans.gradients_share_tiles(*fans):
+            dx, dw = correlate(dy, flipped, x, ready, adjoint)
+            # Without the barrier, XLA defers work on each kernel gradient and keeps its buffers.
+            return lax.optimization_barrier((dx, _flip(dw)))
+        if plans.xla_is_faster_backwards(axes, *fans) or plans.xla_is_faster(adjoint, *backwards):
+            dx = xla.convolve(dy, flipped, Convolution(adjoint, precision=layer.conv.precision))
+        else:
+            dx = correlate(dy, flipped, None, ready, adjoint)[0]
+    if x is not None:
+        unread = jnp.zeros((axes[0].taps, axes[1].taps, *fans), dy.dtype)
+        dw = correlate(x, unread, dy, ready, axes, output=False)[1]
+    return dx, dw
+
+
+def tuned_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Layer) -> Gradients:
+    """`plain_pullback` by the fastest known route."""
+    conv, dx, dw = layer.conv, None, None
+    if not layer.can_tile(dy.shape[0]):
+        return plain_pullback(dy, x, kernel, layer)
+    if layer.pointwise:
+        product = functools.partial(jnp.einsum, precision=conv.precision)
+        if kernel is not None:
+            dx = product("nhwo,io->nhwi", dy, _stack(kernel, _ready(dy, False), conv, None)[0, 0])
+        if x is not None:
+            dw = product("nhwo,nhwi->oi", dy, x).T[None, None]
+    else:
+        dx, dw = _tiled_pullback(dy, x, kernel, layer)
+    if dw is not None:
+        like = jax.ShapeDtypeStruct(layer.kernel_shape, dy.dtype)
+        (dw,) = jax.linear_transpose(conv.expand, like)(dw)
+    return dx, dw
