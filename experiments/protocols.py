@@ -1,15 +1,14 @@
 """The papers' training protocols, and reduced ones that fit two cores."""
 
-import json
 from typing import Any
 
 from experiments import grid
 from gequiv_jax.training import RECIPES
 
 
-def options(**fields: Any) -> dict[str, str]:
+def options(**fields: Any) -> dict[str, Any]:
     """The setting that passes fields to the model."""
-    return {"model_options": json.dumps(fields)}
+    return {"model_options": fields}
 
 
 def singh_mnist() -> dict[str, Any]:

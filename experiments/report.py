@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from absl import flags
 
-from gequiv_jax.ops.lowering import plans
+from gequiv_jax import backends
 
 WORKDIR = flags.DEFINE_string("workdir", "runs/experiments", "where runs and results go")
 _PUBLISH = flags.DEFINE_bool("publish", False, "also update experiments/results and the docs")
@@ -20,7 +20,7 @@ _ROOT = Path(__file__).parent.parent
 def hardware() -> str:
     """The device, and the versions that matter for speed."""
     device = jax.devices()[0]
-    count = plans.cores()
+    count = backends.cores()
     cores = f"{count} {platform.machine()} core{'s' * (count > 1)}"
     return f"{cores if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
 

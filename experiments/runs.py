@@ -13,12 +13,11 @@ import numpy as np
 from absl import flags
 
 from experiments import report
-from gequiv_jax import data, training
+from gequiv_jax import data, tasks, training
 from gequiv_jax.data import digits, sources
-from gequiv_jax.training import defaults, scoring
-from gequiv_jax.training.config import LOCATION_FIELDS
-from gequiv_jax.training.main import open_dataset
-from gequiv_jax.training.run_folder import RunFolder
+from gequiv_jax.runs.config import LOCATION_FIELDS
+from gequiv_jax.runs.description import open_dataset
+from gequiv_jax.training import defaults, symmetry
 
 _DATA = flags.DEFINE_multi_string("data", [], "NAME=PATH: read a data set from a local copy")
 
@@ -45,10 +44,10 @@ def spare_digits(origin: str, seed: int, data_dir: str | None = None) -> data.Sp
 
 @functools.lru_cache(maxsize=1)
 def _dataset(config: training.Config, change: Change | None) -> data.Dataset:
-    found = open_dataset(config)
-    name, _, origin = config.dataset.partition(":")
+    found = open_dataset(config).in_memory(2.0)
+    name, _, origin = str(config.dataset).partition(":")
     if name == "rotated_mnist" and not len(found.validation):
-        spare = spare_digits(origin or "mnist", config.data_seed, config.data_dir)
+        spare = spare_digits(origin or "mnist", config.data_seed or 0, config.data_dir)
         found = dataclasses.replace(found, validation=spare)
     return change(found) if change else found
 
@@ -60,15 +59,10 @@ def _folder_name(config: Mapping[str, Any], change: Change | None, fingerprint: 
     return hashlib.sha256(key.encode()).hexdigest()[:12]
 
 
-def _scores(path: Path, dataset: data.Dataset, split: str, probe: Probe | None) -> Record:
-    """The scores on a split, whose images a `probe` may change. The folder keeps them."""
-    folder, examples = RunFolder(path), getattr(dataset, split)
-    file = f"{split}_{probe.__name__}.json" if probe else f"{split}.json"
-    if not (path / file).exists():
-        predictor = training.load(path)
-        logits = [predictor(probe(x) if probe else x) for x, _ in examples.batches(1024)]
-        folder.write_json(file, scoring.scores(np.concatenate(logits), examples.labels))
-    return folder.read_json(file)
+def _scores(predictor: training.Predictor, split: data.Split, probe: Probe = np.asarray) -> Record:
+    """The scores on a split, whose images a `probe` may change."""
+    logits = [predictor.run(probe(x)) for x, _ in split.batches(1024)]
+    return tasks.get("classify").scores(np.concatenate(logits), split.labels)
 
 
 def train(
@@ -87,15 +81,16 @@ def train(
     if not len(getattr(dataset, split)):
         raise ValueError(f"{config.dataset} has no {split} images. Set a validation_fraction.")
     config = defaults.resolve(config, dataset)
-    name = _folder_name(dataclasses.asdict(config), change, dataset.fingerprint)
+    name = _folder_name(config.settings(), change, dataset.fingerprint)
     folder, record = Path(report.WORKDIR.value, "runs", name), {"settings": settings}
-    held = (dataset.validation or dataset.test).sample(scoring.MEASURED_IMAGES)
+    held = (dataset.validation or dataset.test).sample(symmetry.MEASURED_IMAGES)
     seen = dataclasses.replace(dataset, validation=held.sample(0), test=held)
     try:
         summary = training.train_and_evaluate(config, folder, seen, quiet=True)
-        figures = _scores(folder, dataset, split, None)
+        predictor, examples = training.load(folder), dataset.splits[split]
+        figures = _scores(predictor, examples)
         for probe in probes:
-            figures[f"{probe.__name__}_error"] = _scores(folder, dataset, split, probe)["error"]
+            figures[f"{probe.__name__}_error"] = _scores(predictor, examples, probe)["error"]
     except FloatingPointError:
         return record | {"diverged": True}, folder
     finally:

@@ -26,7 +26,9 @@ def typed(name: str, value: Any, annotation: Any) -> Any:
         return msgspec.convert(value.tolist() if hasattr(value, "tolist") else value, annotation)
     except msgspec.ValidationError as error:
         if allowed := choices(annotation):
-            raise ValueError(f"Expected {name} among {', '.join(allowed)}, got {value!r}.") from None
+            raise ValueError(
+                f"Expected {name} among {', '.join(allowed)}, got {value!r}."
+            ) from None
         raise ValueError(f"Cannot use {value!r} as {name}: {error}.") from None
 
 

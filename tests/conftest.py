@@ -1,39 +1,57 @@
 """Every test sees four CPU devices, a private compilation cache and no network."""
 
+import os
+import shutil
 import socket
 
+import filelock
 import jax
 import pytest
 
-from gequiv_jax import training
+import gequiv_jax as gx
 from tests import support
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A folder that all of pytest's workers see."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(shared):
+    """Workers and their subprocesses share what they compile."""
     with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("cache")
-        patch.setenv("XDG_CACHE_HOME", str(folder))
-        jax.config.update("jax_compilation_cache_dir", str(folder / "tests"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        jax.config.update("jax_compilation_cache_dir", str(shared / "cache" / "gequiv_jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         yield
 
 
 @pytest.fixture(autouse=True)
-def no_network(monkeypatch):
+def no_network(monkeypatch, request):
     attempts = []
 
     def refuse(*args, **_):
         attempts.append(args)
         raise OSError("Tests have no network.")
 
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    if not request.node.get_closest_marker("weights"):
+        monkeypatch.setattr(socket.socket, "connect", refuse)
+        monkeypatch.setattr(socket, "getaddrinfo", refuse)
     yield
     assert not attempts
+
+
+@pytest.fixture
+def xla():
+    """XLA's convolution, which compiles faster, for tests that are not about the backends."""
+    with gx.backend("xla"):
+        yield
 
 
 @pytest.fixture
@@ -43,13 +61,23 @@ def x64():
 
 
 @pytest.fixture(scope="session")
-def shapes_folder(tmp_path_factory):
-    return support.write_folder(tmp_path_factory.mktemp("shapes"), per_class=24)
+def shapes_folder(shared):
+    with filelock.FileLock(shared / "shapes.lock"):
+        if not (shared / "shapes").exists():
+            support.write_folder(shared / "shapes", per_class=24)
+    return shared / "shapes"
 
 
 @pytest.fixture(scope="session")
-def run(tmp_path_factory, shapes_folder):
-    """A finished run on the folder of shapes. Tests that change it work on a copy."""
-    workdir = tmp_path_factory.mktemp("run")
-    training.train_and_evaluate(support.tiny_config(shapes_folder), workdir, quiet=True)
-    return workdir
+def finished_run(shared, shapes_folder, private_cache):
+    with filelock.FileLock(shared / "run.lock"), gx.backend("auto"):
+        gx.training.train_and_evaluate(
+            support.tiny_config(shapes_folder), shared / "run", quiet=True
+        )
+    return shared / "run"
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    """A copy of a finished run on the folder of shapes."""
+    return shutil.copytree(finished_run, tmp_path / "finished")

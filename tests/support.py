@@ -1,5 +1,6 @@
 """Small inputs and helpers that several test files use."""
 
+import csv
 import json
 import os
 import subprocess
@@ -80,6 +81,15 @@ def tiny_config(dataset, **changes):
 def tiny_flags(dataset, workdir, **changes):
     settings = {"dataset": dataset, "workdir": workdir, **TINY, **changes}
     return ["train", *(f"--{name}={value}" for name, value in settings.items())]
+
+
+def snapshot(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != ".lock"}
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def start(*arguments, devices=1):

@@ -20,7 +20,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
-def test_examples_run(page, tmp_path, monkeypatch, request):
+def test_examples_run(page, tmp_path, monkeypatch, request, xla):
     code = "\n".join(blocks(page, "python"))
     if "import nnx" in code:
         try:
@@ -28,9 +28,8 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
         except (ImportError, AttributeError) as error:
             pytest.skip(f"This Flax cannot import NNX with this JAX: {error}")
     if "runs/demo" in code:
-        gx.training.export_run(
-            shutil.copytree(request.getfixturevalue("run"), tmp_path / "runs/demo")
-        )
+        demo = shutil.copytree(request.getfixturevalue("finished_run"), tmp_path / "runs/demo")
+        gx.training.export_run(demo)
     monkeypatch.chdir(tmp_path)
     exec(compile(code, page, "exec"), {"__name__": "__main__"})
 
@@ -51,11 +50,11 @@ def test_links_lead_somewhere():
 
 def test_the_manual_covers_every_public_name_recipe_and_default_lambda():
     api, command = (PAGES[f"docs/{name}.md"].read_text() for name in ("api", "command"))
-    modules = "groups ops orim regularizers nn models diagnostics data training"
+    modules = "groups ops orim regularizers nn models diagnostics data tasks inference training"
     names = [name for module in modules.split() for name in getattr(gx, module).__all__]
     assert [name for name in names if not re.search(rf"`{name}\b", api)] == []
     assert [name for name in gx.training.RECIPES if f"`{name}`" not in command] == []
-    for name, (_, weight) in gx.models.STRATEGIES.items():
+    for name, (_, weight, *_) in gx.models.STRATEGIES.items():
         assert (
             json.loads(re.search(rf"^\| `{name}` .*\|(.*)\|$", command, re.M)[1].strip() or "0")
             == weight

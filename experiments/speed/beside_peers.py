@@ -166,7 +166,8 @@ def angle(repeats: int) -> None:
         @jax.jit
         def fresh(key: jax.Array, x: jax.Array, model: Any = model) -> jax.Array:
             options = {"train": True, "mutable": "batch_stats"}
-            return gx.diagnostics.trace(model, model.init(key, x[0]), x, **options)["Dropout_0"]
+            maps = gx.diagnostics.trace(model, model.init(key, x[0]), x, **options)["stage2"]
+            return maps.mean((-4, -3, -2))
 
         features["Ours"] = np.array([fresh(jax.random.key(s), x) for s in range(seeds)])
         row: dict[str, Any] = {"Blur, pixels": sigma, "Margin, pixels": margin}

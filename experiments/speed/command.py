@@ -11,9 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import flax.linen as nn
 import jax
 import numpy as np
 from PIL import Image
@@ -22,8 +20,8 @@ import gequiv_jax as gx
 from experiments import report
 from experiments.speed import ours, timing
 from gequiv_jax.cli import process
-from gequiv_jax.ops import lowering
-from gequiv_jax.training import builders, defaults, hosts
+from gequiv_jax.runs.folder import RunFolder
+from gequiv_jax.training import builders, hosts, planning
 
 
 def _gequiv(home: Path, *arguments: str) -> dict[str, float]:
@@ -62,16 +60,11 @@ def _epochs(workdir: Path, key: str) -> float:
 def bare_step() -> dict[str, timing.Task]:
     """The default run's step, called again and again on one batch."""
     process.tune(cpu_devices=True)
-    dataset = gx.data.load()
-    config = defaults.resolve(gx.training.Config(), dataset)
-    model = gx.models.create(**builders.model_spec(config, 10))
-    optimizer, layout = (
-        builders.make_optimizer(config, 10_000),
-        hosts.Layout.for_batch(config.batch_size),
-    )
-    x, y = dataset.train.sample(config.batch_size).take()
-    step = builders.configured_step(config, model, optimizer, dataset.preprocessing, layout.devices)
-    state = builders.initial_state(model, optimizer, x, dataset.preprocessing, 0)
+    described, dataset = planning.plan(gx.training.Config(), None, RunFolder("."), None)
+    layout = hosts.Layout.for_batch(described.config.batch_size)
+    x, y = dataset.train.sample(layout.batch_size).take()
+    optimizer, step = builders.make_trainer(described, 1000, layout.devices)
+    state = builders.initial_state(described, optimizer, x)
     run = ours.looping(step, state, {"image": layout.shard(x), "label": layout.shard(y)})
     run()
     return {"step": timing.Task(run, {"batch": len(x)})}
@@ -136,12 +129,12 @@ def _interfaces(workdir: Path, repeats: int) -> None:
     for batch in 1, 16, 512:
         x = np.random.default_rng(0).integers(0, 256, (batch, 64, 64, 3), np.uint8)
         normalized = predictor.preprocessing.normalize(x)
-        with mock.patch.object(lowering, "convolve", lowering.reference):
-            plain = jax.jit(lambda v, x: nn.Module.apply(predictor.model, v, x))
+        with gx.backend("xla"):
+            plain = jax.jit(predictor.model.apply)
             plain = plain.lower(predictor.variables, normalized).compile()
         calls = {
             "XLA's convolution": ours.waiting(plain, predictor.variables, normalized),
-            "`jax.jit(model.apply)`": ours.waiting(predictor.logits, normalized),
+            "`chunked` under `jax.jit`": ours.waiting(predictor.logits, normalized),
             "`gx.load`": lambda x=x: predictor(x),
             "Export": ours.waiting(jax.jit(exported.call), x),
         }

@@ -12,7 +12,7 @@ import optax
 import gequiv_jax as gx
 from experiments.speed.timing import Task
 from gequiv_jax.cli import process
-from gequiv_jax.training import builders, hosts
+from gequiv_jax.training import hosts
 
 
 def images(*shape: int) -> np.ndarray:
@@ -70,7 +70,8 @@ def trainer_step(model: Any, variables: Any, x: np.ndarray) -> Callable[[], Any]
     """The same update through our pmap'd step, with the penalty of the model's strategy."""
     optimizer, layout = optax.sgd(1e-3, 0.9), hosts.Layout.for_batch(len(x))
     model = model.clone(axis_name=gx.training.AXIS)
-    penalties = builders.strategy_penalties(model, 1e-3)
+    prior = model.prior(x[:1], 1e-3)
+    penalties = {prior.strategy: gx.training.Penalty(prior.weight, prior)} if prior else {}
     step = gx.training.make_train_step(model, optimizer, penalties, devices=layout.devices)
     state = jax.device_get(gx.training.State.create(variables, optimizer))
     labels = np.arange(len(x)) % 10
@@ -111,7 +112,7 @@ def model(
         predictor = gx.training.Predictor(net, variables, plain, range(10))
         infer = _task(lambda: predictor(x))
     else:
-        infer = _task(waiting(jax.jit(net.apply), variables, x))
+        infer = _task(waiting(jax.jit(gx.inference.chunked(net)), variables, x))
     train.facts["products"] = _products(net, variables, x)
     return {"train": train, "infer": infer}
 

@@ -42,8 +42,9 @@ def penalties(repeats: int) -> None:
         steps[strategy] = ours.trainer_step(model, variables, x)
 
     def blocks(variables: Any, x: jax.Array) -> jax.Array:
-        y, _ = model.apply(variables, x, True, regularized_only=True, mutable="batch_stats")
-        return jnp.square(y).mean()
+        backbone = gx.models.create_backbone("vgg19", width=0.25, strategy=strategy)
+        maps, _ = backbone.apply(variables, x, True, mutable="batch_stats")
+        return jnp.square(maps[backbone.blocks - 1]).mean()
 
     steps["pass"] = ours.waiting(jax.jit(jax.grad(blocks)), variables, x)
     times = timing.paired(steps, 15 * repeats)

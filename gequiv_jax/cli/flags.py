@@ -30,7 +30,11 @@ def _config_flags() -> list[Flag]:
 
 _UNFINISHED: Flag = ("unfinished", bool, "use the latest checkpoint of a run that has not ended")
 _INPUTS: list[Flag] = [
-    ("scale", float, "factor from the images' values to those of training; 1 takes them as they are"),
+    (
+        "scale",
+        float,
+        "factor from the images' values to those of training; 1 takes them as they are",
+    ),
     ("resize", bool, "accept images far larger or smaller than those of training"),
     ("axes", str, "where unlabelled bands lie: CYX, YXC"),
     _UNFINISHED,
@@ -48,7 +52,10 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     ),
     "evaluate": (
         "Report errors, the confusion matrix, and accuracy against angle",
-        [("dataset", str, "other data to score: their test split, or all if they have none"), *_INPUTS],
+        [
+            ("dataset", str, "other data to score: their test split, or all if they have none"),
+            *_INPUTS,
+        ],
     ),
     "predict": (
         "Label image files, into a CSV",

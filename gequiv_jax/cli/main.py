@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ def _headlines(scores: dict[str, Any], examples: int) -> list[str]:
 
 def _train(workdir: str, distributed: bool = False, **given: Any) -> int:
     hosts = [given.pop(name, None) for name in ("coordinator", "num_processes", "process_id")]
-    config = training.from_recipe(given["recipe"], **given) if "recipe" in given else Config(**given)
+    config = (
+        training.from_recipe(given["recipe"], **given) if "recipe" in given else Config(**given)
+    )
     if distributed or hosts != [None] * 3:
         process.join_hosts(*hosts)
     try:
@@ -39,7 +42,11 @@ def _evaluate(workdir: str, **given: Any) -> int:
     report = training.evaluate_run(workdir, **given)
     accuracy = report["accuracy_by_angle"]
     print(f"Scored {report['dataset']}: {report['split']}")
-    print(*(f"Note: {note}" for note in report["notes"]), *_headlines(report, report["examples"]), sep="\n")
+    print(
+        *(f"Note: {note}" for note in report["notes"]),
+        *_headlines(report, report["examples"]),
+        sep="\n",
+    )
     print(f"Accuracy over {len(accuracy)} angles: {min(accuracy):.2%} to {max(accuracy):.2%}")
     print(f"Wrote evaluation.json and its pictures in {report['folder']}")
     return 0
@@ -85,6 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback = given.pop("traceback", False)
         for chatty in "absl", "tifffile", "matplotlib", "asyncio":
             logging.getLogger(chatty).setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", module="PIL")
         alone = not (given.get("distributed") or given.get("coordinator"))
         process.tune(cpu_devices=command in ("train", "evaluate", "predict"), cache=alone)
         return _RUNNERS[command](**given)

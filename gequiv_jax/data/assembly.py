@@ -50,7 +50,7 @@ def _draw(
         hold_out(1 - train_size / len(train))
     if not len(rows["test"][1]):
         raise ValueError(
-            "There are too few images to keep any for testing: each class has one, or copies of one."
+            "There are too few images to test on: each class has one, or copies of one."
         )
     return rows | {"train": ("train", train)}
 
@@ -113,7 +113,9 @@ def assemble(
     if validation_fraction is not None and "validation" in source.parts:
         notes.append("validation_fraction has no effect, as the data give a validation split.")
     return Dataset(
-        *(splits[name] for name in ("train", "validation", "test")),
+        splits["train"],
+        splits["validation"],
+        splits["test"],
         classes.tolist(),
         preprocessing,
         fingerprint(surveys),

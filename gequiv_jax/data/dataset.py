@@ -137,7 +137,8 @@ class Dataset:
                 )
             return dataclasses.replace(split, source=images, rows=np.arange(len(split)))
 
-        return dataclasses.replace(self, **{name: held(s) for name, s in self.splits.items()})
+        train, validation, test = map(held, self.splits.values())
+        return dataclasses.replace(self, train=train, validation=validation, test=test)
 
     def __str__(self) -> str:
         found, splits = self.preprocessing, self.splits

@@ -2,8 +2,7 @@
 
 import io
 import os
-import warnings
-from typing import IO
+from typing import BinaryIO
 
 import imagecodecs
 import netpbmfile
@@ -20,9 +19,9 @@ SUFFIXES = {
 _PNG_DEPTH_BYTE = 24
 
 
-def _read_picture(stream: IO[bytes], header: bytes, as_viewer: bool) -> np.ndarray:
+def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool) -> np.ndarray:
     """What Pillow reads, and the 16-bit PNG and PPM files that it would cut to 8 bits."""
-    with warnings.catch_warnings(action="ignore"), Image.open(stream) as image:
+    with Image.open(stream) as image:
         limits.check_image(image.height, image.width)
         if getattr(image, "n_frames", 1) > 1 and image.format != "MPO" and not as_viewer:
             raise ValueError("it has several frames; save one, or pass --read_as=picture")

@@ -44,10 +44,10 @@ def _moments(block: np.ndarray) -> np.ndarray:
 
 
 def _keys(block: np.ndarray) -> list[int]:
-    """Digests that turns and mirrors keep: of the sums, by row and by column, of scrambled pixels."""
+    """Digests that turns and mirrors keep: of scrambled pixels, summed by row and by column."""
     values = np.ma.getdata(block)
     mixed = values.view(f"u{values.itemsize}").astype(np.uint32).reshape(*values.shape[:2], -1)
-    bands = np.tile(np.arange(1, 2 * values.shape[3], 2, np.uint32), values.shape[2])
+    bands = np.tile(np.arange(1, 2 * values.shape[3], 2, dtype=np.uint32), values.shape[2])
     mixed *= bands * np.uint32(0x9E3779B1)
     mixed ^= mixed >> 15
     rows = mixed.sum(2, np.uint32)

@@ -46,7 +46,8 @@ def _builder(name: str, data_dir: str | None) -> Any:
     except Exception as error:  # a missing manual download is an AssertionError, for one
         remedy = "Download it by other means, and give --dataset a folder or an .npz."
         if builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
-            remedy = f"It needs a manual download, into downloads/manual of the data_dir: {builder.MANUAL_DOWNLOAD_INSTRUCTIONS}"
+            remedy = "It needs a manual download, into downloads/manual of the data_dir: "
+            remedy += builder.MANUAL_DOWNLOAD_INSTRUCTIONS
         raise OSError(f"TFDS cannot prepare {name}. {remedy} ({error})") from error
     return builder
 

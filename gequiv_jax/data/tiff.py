@@ -1,7 +1,7 @@
 """TIFF files as measurements: every band, page and bit, or a refusal that says why not."""
 
 import math
-from typing import IO, Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
@@ -96,7 +96,8 @@ def _shown(values: np.ndarray, file: tifffile.TiffFile, picture: bool) -> np.nda
     # A microscope's look-up table only says how to display the measurements.
     displayed = picture or not (file.is_imagej or file.is_ome)
     if kind == PHOTOMETRIC.PALETTE and displayed and values.dtype == np.uint8:
-        colours = page.colormap.T // (256 if page.colormap.max() > 255 else 1)
+        table = np.transpose(page.tags.valueof("ColorMap")).reshape(-1, 3)
+        colours = table // (256 if table.max() > 255 else 1)
         values = np.dstack([colours.astype(np.uint8)[values[..., 0]], values[..., 1:]])
     elif kind == PHOTOMETRIC.MINISWHITE and displayed:
         values = (top if page.bitspersample == 1 else 2**page.bitspersample - 1) - values
@@ -110,7 +111,7 @@ def _shown(values: np.ndarray, file: tifffile.TiffFile, picture: bool) -> np.nda
     return _without_alpha(values, file, picture) if page.extrasamples in alphas else values
 
 
-def read_tiff(stream: IO[bytes], reading: Reading) -> np.ndarray:
+def read_tiff(stream: BinaryIO, reading: Reading) -> np.ndarray:
     """The image of a TIFF file, as `pixels.standard` gives it."""
     with tifffile.TiffFile(stream) as file:
         page, values = file.series[0].keyframe, _values(file, reading.axes)

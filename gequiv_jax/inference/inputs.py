@@ -30,7 +30,8 @@ class Inputs:
         The scale is judged on all images of a type together, so a refusal can come last. Images
         of the training type are read once; others wait for that judgement, and are read again.
         """
-        scale, found = checked_scale(self.scale), collections.defaultdict(dict)
+        scale = checked_scale(self.scale)
+        found: dict[str, dict[int, np.ndarray]] = collections.defaultdict(dict)
         gains: dict[str, float] = {preprocessing.dtype: 1.0}
 
         def prepare(row: int) -> np.ndarray | None:

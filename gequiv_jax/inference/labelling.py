@@ -52,7 +52,9 @@ def predict_files(
     Returns:
         The number of images.
     """
-    files = _files(inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs])
+    files = _files(
+        inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
+    )
     folder = RunFolder(workdir)
     task = tasks.get(folder.description().config.task)
     folder.check_output(output, _KIND)
@@ -62,6 +64,8 @@ def predict_files(
     images = Inputs(lambda row: decode(files[row], reading), files, scale, resize)
     batches = images.conformed(predictor.preprocessing, 8 * predictor.batch_size)
     outputs = in_order((rows, predictor.run(batch)) for rows, batch in batches)
-    rows = ((str(f), *row) for f, row in zip(files, task.rows(outputs, predictor.classes), strict=True))
+    rows = (
+        (str(f), *row) for f, row in zip(files, task.rows(outputs, predictor.classes), strict=True)
+    )
     folder.write_output(output, writing.as_csv(("file", *task.columns), rows), _KIND)
     return len(files)

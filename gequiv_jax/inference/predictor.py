@@ -74,11 +74,13 @@ class Predictor:
         one_image = x.ndim == 3 and (x.shape[2] <= FEW_BANDS or x.shape[2] == channels)
         if one_image and x.shape[1:] != wanted.shape[:2]:
             raise ValueError(
-                f"Expected a batch [N, H, W, C] or [N, H, W], got shape {x.shape}, which looks like "
-                "one image. Pass image[None]."
+                f"Expected a batch [N, H, W, C] or [N, H, W], got shape {x.shape}, which looks "
+                "like one image. Pass image[None]."
             )
         if x.ndim == 4 and x.shape[3] not in (1, 3, channels):
-            raise ValueError(f"Expected channels last, [N, H, W, C={channels}], got shape {x.shape}.")
+            raise ValueError(
+                f"Expected channels last, [N, H, W, C={channels}], got shape {x.shape}."
+            )
         x = as_images(x, dataclasses.replace(wanted.reading, axes="YXC"))
         if not resize:
             wanted.check_size(x.shape[1:3], flag="resize=True")

@@ -176,7 +176,10 @@ class WideResNet(backbones.WideResNet, Classifier, kw_only=True):
 
 
 class UNet(backbones.UNet, Network, kw_only=True):
-    """A `DenseHead` on `backbones.UNet`: logits `[..., H, W, num_classes]` that turn with the image."""
+    """A `DenseHead` on `backbones.UNet`.
+
+    It gives logits `[..., H, W, num_classes]` that turn with the image, at any size.
+    """
 
     @nn.nowrap
     def make_head(self) -> nn.Module:

@@ -73,7 +73,9 @@ class Blocks:
 
     def block(self, x: Array, fields: int, size: int, label: object, **layer: Any) -> Array:
         """A convolution, batch norm and ReLU."""
-        return nn.relu(self.norm(self.conv(x, fields, size, f"conv{label}", **layer), f"norm{label}"))
+        return nn.relu(
+            self.norm(self.conv(x, fields, size, f"conv{label}", **layer), f"norm{label}")
+        )
 
     def drop(self, x: Array, rate: float, name: str | None = None) -> Array:
         """Dropout, if the rate is not zero."""

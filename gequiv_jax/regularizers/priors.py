@@ -125,7 +125,7 @@ class Prior:
     until: str
     channels: int
     drops: bool
-    model_kwargs: Mapping[str, object]
+    model_kwargs: Mapping[str, Any]
 
     @classmethod
     def on(
@@ -171,12 +171,13 @@ class Prior:
                     inputs[path] = args[0]
             return y
 
+        keywords: dict[str, Any] = model_kwargs
         with nn.intercept_methods(watch):
-            jax.eval_shape(lambda x: model.init(jax.random.key(0), x, **model_kwargs), images)
+            jax.eval_shape(lambda x: model.init(jax.random.key(0), x, **keywords), images)
         if until not in outputs or not inputs:
+            names = ", ".join(filter(None, outputs))
             raise ValueError(
-                f"Expected a layer at or after a convolution, among {', '.join(filter(None, outputs))}, "
-                f"got {until!r}."
+                f"Expected a layer from a convolution on, among {names}, got {until!r}."
             )
         first = next(iter(inputs.values()))
         return cls(

@@ -97,7 +97,8 @@ class Checkpoints:
         epochs = len(found.progress["history"]) if found else 0
         if finished and epochs != self.folder.read_json("summary.json")["epochs"]:
             raise ValueError(
-                f"The last checkpoint of the finished run {self.folder.path} is missing. Restore it "
-                f"from a copy; or delete summary.json, and train again to resume from epoch {epochs}."
+                f"The last checkpoint of the finished run {self.folder.path} is missing. Restore "
+                "it from a copy; or delete summary.json, and train again to resume from epoch "
+                f"{epochs}."
             )
         return found

@@ -13,13 +13,12 @@ from gequiv_jax import fields
 LOCATION_FIELDS = "dataset", "data_dir", "memory_gb"
 
 
-def _setting(text: str, usual: Any = None, low: float | None = None, below: float = math.inf) -> Any:
+def _setting(
+    text: str, usual: Any = None, low: float | None = None, below: float = math.inf
+) -> Any:
     """A field that is None until it is set. A new run then takes the `usual` value, if any."""
     metadata = {"help": text, "usual": usual, "range": (low, below)}
-    return dataclasses.field(default=None, metadata=metadata, hash=text != _OPTIONS)
-
-
-_OPTIONS = "other fields of the model, as JSON"
+    return dataclasses.field(default=None, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,9 @@ class Config:
     read_as: Literal["auto", "bands", "picture"] | None = _setting("what files hold", "auto")
     nodata: str | float | None = _setting("value of missing pixels, auto or none", "auto")
     scale: float | None = _setting("factor for images of another type than training's", low=1e-38)
-    as_classes: bool | None = _setting("top folders or numbers are classes, however they look", False)
+    as_classes: bool | None = _setting(
+        "top folders or numbers are classes, however they look", False
+    )
     augment: str | None = _setting("none, or some of crop,flip,rotate,affine,elastic,recenter")
 
     model: str | None = _setting("gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet")
@@ -62,7 +63,7 @@ class Config:
     disk: Literal["outer", "inner"] | None = _setting("disk of the moments", "outer")
     central: bool | None = _setting("take moments about each field's centroid", False)
     dropout: float | None = _setting("replaces the model's dropout rate", low=0, below=1)
-    model_options: dict[str, Any] | str | None = _setting(_OPTIONS)
+    model_options: dict[str, Any] | str | None = _setting("other fields of the model, as JSON")
     strategy: str | None = _setting("prior: baseline, hard, decay, align, comp, fixed, learn")
     penalty_weight: float | None = _setting("the strategy's lambda", low=0)
     blocks: int | None = _setting("stages under the prior", 2, low=1)
@@ -100,6 +101,9 @@ class Config:
                     f"Expected {field.name} to be {limit}, got the {kind}value {value}."
                 )
             object.__setattr__(self, field.name, value)
+
+    def __hash__(self) -> int:
+        return hash(tuple(v for k, v in self.settings().items() if k != "model_options"))
 
     def settings(self) -> dict[str, Any]:
         """Every setting by name."""

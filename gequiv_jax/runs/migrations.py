@@ -27,7 +27,7 @@ def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def optimizer_from_1(numbered: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 numbered the leaves: AdamW's count, `mu` and `nu`, or SGD's `trace`; then a count."""
+    """Format 1 numbered the leaves: AdamW's count, `mu` and `nu` or SGD's `trace`, and a count."""
     paths = ["/".join(path) for path in sorted(traverse_util.flatten_dict(params))]
     *leaves, count = (numbered[number] for number in sorted(numbered))
     kinds = ("trace",) if len(leaves) == len(paths) else ("mu", "nu")

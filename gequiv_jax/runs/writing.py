@@ -106,7 +106,9 @@ def write(path: PathLike, content: bytes, kind: str | None, adopt: bool = False)
 
 def as_json(value: Any) -> bytes:
     """A JSON file's content."""
-    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(
+        errors="backslashreplace"
+    )
 
 
 def as_png(figure: Any) -> bytes:

@@ -16,7 +16,17 @@ from gequiv_jax.runs.description import Description
 from gequiv_jax.training.optimizers import make_optimizer
 from gequiv_jax.training.step import AXIS, Penalty, State, make_train_step
 
-_MODEL_SETTINGS = "group width readout order disk central dropout strategy blocks".split()
+_MODEL_SETTINGS = [
+    "group",
+    "width",
+    "readout",
+    "order",
+    "disk",
+    "central",
+    "dropout",
+    "strategy",
+    "blocks",
+]
 
 
 def model_spec(config: Config, num_classes: int) -> dict[str, Any]:

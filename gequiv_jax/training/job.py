@@ -42,9 +42,17 @@ def _write_end(
 
 
 def _train(
-    described: Description, dataset: data.Dataset, folder: RunFolder, signals: list[int], quiet: bool
+    described: Description,
+    dataset: data.Dataset,
+    folder: RunFolder,
+    signals: list[int],
+    quiet: bool,
 ) -> dict[str, Any]:
-    config, preprocessing, checkpoints = described.config, described.preprocessing, Checkpoints(folder)
+    config, preprocessing, checkpoints = (
+        described.config,
+        described.preprocessing,
+        Checkpoints(folder),
+    )
     size, task = config.batch_size or 1, tasks.get(config.task)
     model, layout = models.create(**described.model), hosts.Layout.for_batch(size)
     optimizer, step = builders.make_trainer(described, len(dataset.train) // size, layout.devices)

@@ -121,8 +121,8 @@ def fit(
             if at_end:
                 progress.close_epoch(number, per_epoch, size, validate(state))
             if request >= _SAVE_SOON or number == total:
-                saved = jax.device_get((state.variables, by_name(state.opt_state)))
-                checkpoints.save(Checkpoint(number, *saved, dataclasses.asdict(progress)))
+                variables, named = jax.device_get((state.variables, by_name(state.opt_state)))
+                checkpoints.save(Checkpoint(number, variables, named, dataclasses.asdict(progress)))
                 saved_at, saved_step = time.monotonic(), number
             if at_end:
                 log.epoch(progress.history)

@@ -55,7 +55,9 @@ def by_name(state: Any) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
 
 
-def from_names(optimizer: optax.GradientTransformation, params: Any, named: Mapping[str, Any]) -> Any:
+def from_names(
+    optimizer: optax.GradientTransformation, params: Any, named: Mapping[str, Any]
+) -> Any:
     """The inverse of `by_name`."""
     shapes = jax.eval_shape(optimizer.init, params)
     return jax.tree.map_with_path(lambda path, _: named[_name(path)], shapes)

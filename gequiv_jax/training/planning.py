@@ -25,7 +25,9 @@ _CGROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limi
 def memory_limit() -> float:
     """The bytes that this host's devices can hold together."""
     if jax.default_backend() != "cpu":
-        return sum((d.memory_stats() or {}).get("bytes_limit", math.inf) for d in jax.local_devices())
+        return sum(
+            (d.memory_stats() or {}).get("bytes_limit", math.inf) for d in jax.local_devices()
+        )
     limits = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if os.access(name, os.R_OK)]
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(str(psutil.Process().rlimit(psutil.RLIMIT_AS)[0]))
@@ -38,8 +40,12 @@ def _count_parameters(config: Config, spec: dict[str, Any], shape: tuple[int, ..
     init = functools.partial(model.init_with_output, capture_intermediates=True, mutable=True)
     output, found = jax.eval_shape(init, jax.random.key(0), image)
     if output.ndim != tasks.get(config.task).output_rank:
-        raise ValueError(f"{config.model} does not suit the task {config.task}; use it from Python.")
-    weights, maps = ([x.size for x in jax.tree.leaves(found[c])] for c in ("params", "intermediates"))
+        raise ValueError(
+            f"{config.model} does not suit the task {config.task}; use it from Python."
+        )
+    weights, maps = (
+        [x.size for x in jax.tree.leaves(found[c])] for c in ("params", "intermediates")
+    )
     # At the least: weights, gradients and momentum; one kernel stack; and the maps of a batch.
     batch = (config.batch_size or 1) / jax.process_count()
     needed = 4 * (3 * sum(weights) + model.orientations * max(weights)) + 2 * batch * sum(maps)
@@ -52,7 +58,8 @@ def _count_parameters(config: Config, spec: dict[str, Any], shape: tuple[int, ..
 
 
 def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, data.Dataset]:
-    config = from_recipe(config.recipe or "digits", **config.settings())
+    if not config.implied:
+        config = from_recipe(config.recipe or "digits", **config.given())
     dataset = dataset or open_dataset(config)
     config = defaults.resolve(config, dataset)
     config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
@@ -91,7 +98,7 @@ def _differences(given: dict[str, Any], stored: Description) -> list[str]:
 def _resumed(
     config: Config, dataset: data.Dataset | None, stored: Description, folder: RunFolder
 ) -> tuple[Description, data.Dataset]:
-    given = config.given() | ({"model": config.model} if config.model else {})
+    given: dict[str, Any] = config.given() | ({"model": config.model} if config.model else {})
     epochs = max(given.get("epochs", 0), stored.cycles[-1])
     places = {name: given[name] for name in LOCATION_FIELDS if name in given}
     if places.get("dataset"):
@@ -102,10 +109,14 @@ def _resumed(
     if not changed:
         dataset = dataset or open_dataset(config, stored)
         if "batch_size" in given:
-            changed = _differences({"batch_size": min(given["batch_size"], len(dataset.train))}, stored)
+            changed = _differences(
+                {"batch_size": min(given["batch_size"], len(dataset.train))}, stored
+            )
         formats = {(p.shape, p.dtype) for p in (dataset.preprocessing, stored.preprocessing)}
         if dataset.fingerprint != stored.data_fingerprint or len(formats) > 1:
-            changed = [f"the dataset's content differs from {stored.config.dataset or 'the digits'}"]
+            changed = [
+                f"the dataset's content differs from {stored.config.dataset or 'the digits'}"
+            ]
     if changed or dataset is None:
         raise ValueError(
             f"{folder.path} holds a run with other settings: {'; '.join(changed)}. "

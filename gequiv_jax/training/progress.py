@@ -71,7 +71,7 @@ class Log(contextlib.ExitStack):
         """Writes the row of the epoch that has just ended."""
         if not self.active:
             return
-        # tensorboardX's usual writer has a thread, whose failure leaves the caller waiting for ever.
+        # tensorboardX's usual writer has a thread, whose failure would hang the run.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto import event_pb2
         from tensorboardX.summary import scalar

@@ -26,7 +26,12 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "rotmnist_best": {
         **_RINGNET,
-        "model_options": {"stages": [[10], [16, 16], [24, 24]], "hidden": 128, "head_dropout": 0.2, "trim": 2},
+        "model_options": {
+            "stages": [[10], [16, 16], [24, 24]],
+            "hidden": 128,
+            "head_dropout": 0.2,
+            "trim": 2,
+        },
         "augment": "rotate,affine,elastic,recenter",
         "epochs": 60,
     },
@@ -85,7 +90,7 @@ def from_recipe(name: str = "digits", **overrides: object) -> Config:
         raise ValueError(f"Expected a recipe among {', '.join(RECIPES)}, got {name!r}.")
     settings: dict[str, Any] = {**overrides, "recipe": name}
     own, recipe = Config(**settings), Config(**RECIPES[name])
-    implied = {k: v for k, v in recipe.given().items() if k not in own.given()}
+    implied = {k: v for k, v in recipe.given().items() if k not in overrides}
     options = recipe.options() if own.model in (None, recipe.model) else {}
     implied["model_options"] = {k: v for k, v in options.items() if k not in own.options()}
     merged = {"model_options": implied["model_options"] | own.options()}

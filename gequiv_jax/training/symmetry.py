@@ -15,7 +15,8 @@ MEASURED_IMAGES = 64
 def _measured_layer(model: models.Network, variables: Any, x: jax.Array) -> str | None:
     """The last map with more than one position, up to the end of the stages under any prior."""
     partly = model.strategy is not None or isinstance(model, models.VGG19)
-    last, chosen = f"stage{(model.blocks if partly else model.num_stages) - 1}", {}
+    last = f"stage{(model.blocks if partly else model.num_stages) - 1}"
+    chosen: dict[int, str] = {}
 
     def choose(variables: Any, x: jax.Array) -> None:
         for name, y in diagnostics.trace(model, variables, x).items():
@@ -29,10 +30,14 @@ def _measured_layer(model: models.Network, variables: Any, x: jax.Array) -> str 
 
 
 def symmetry_scores(
-    model: models.Network, variables: Any, preprocessing: Preprocessing, batcher: Batcher, split: Split
+    model: models.Network,
+    variables: Any,
+    preprocessing: Preprocessing,
+    batcher: Batcher,
+    split: Split,
 ) -> dict[str, Any]:
     """The change of the predicted logits under quarter turns, and Eq. 38 on images and on noise."""
-    images = split.sample(MEASURED_IMAGES).take()[0]
+    images: Any = split.sample(MEASURED_IMAGES).take()[0]
     predict: Any = functools.partial(batcher, batcher.placed(variables))
     error = diagnostics.equivariance_error(predict, images[::4], "p4", outputs="invariant")
     x = preprocessing.normalize(images)

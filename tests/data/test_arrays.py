@@ -34,6 +34,10 @@ def test_grey_floats_with_a_column_of_any_labels(tmp_path):
         ({"y_train": np.arange(19) % 2}, "unequal lengths: 20 and 19"),
         ({"y_train": np.array([Trap()] * 20)}, "y_train .*Object arrays"),
         ({"x_train": normal(20, 3, 9, 9)}, "channels first"),
+        ({"x_train": normal(20, 13, 64, 64)}, "--axes=CYX"),
+        ({"x_train": normal(20, 9, 9, 9)}, "could be a volume"),
+        ({"x_holdout": normal(2, 6, 6), "y_holdout": [7, 7]}, "x_holdout .* names no split"),
+        ({"x_testing": normal(2, 6, 6), "y_testing": [7, 7]}, "Both x_test and x_testing"),
         ({"x_val": normal(2, 6, 6)}, "Expected x_val and y_val"),
     ],
 )

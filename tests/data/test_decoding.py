@@ -80,3 +80,19 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch, name):
     Image.fromarray(RGB).save(tmp_path / name)
     with pytest.raises(ValueError, match=f"{name}: an image of 6x9 is past the limit"):
         data.read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize(("magic", "channels"), [("P5", 1), ("P6", 3)])
+def test_deep_netpbm_files_keep_their_values(tmp_path, magic, channels):
+    pixels = DEEP[..., :channels] // 16
+    (tmp_path / "a.ppm").write_bytes(
+        f"{magic} 9 6 4095\n".encode() + pixels.astype(">u2").tobytes()
+    )
+    np.testing.assert_array_equal(data.read_image(tmp_path / "a.ppm"), pixels, strict=True)
+
+
+def test_an_animation_is_not_its_first_frame(tmp_path):
+    frames = [Image.fromarray(RGB[..., i]) for i in range(3)]
+    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:])
+    with pytest.raises(ValueError, match="several frames"):
+        data.read_image(tmp_path / "a.gif")

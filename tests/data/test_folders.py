@@ -40,22 +40,32 @@ def test_mixed_files_are_read_and_clutter_is_passed_over(tmp_path):
     for name in "Thumbs.db", "notes.txt", "._00.png", ".hidden/a.png", "../.git/a.png":
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("not an image")
-    dataset = data.load(tmp_path)
+    with pytest.warns(UserWarning):
+        dataset = data.load(tmp_path)
     assert len(dataset.train) + len(dataset.validation) + len(dataset.test) == 10
     assert dataset.preprocessing.shape == (12, 12, 3) and len(dataset.classes) == 3
 
 
 def test_mixed_sizes_are_centred_without_distortion(tmp_path):
-    for label in "ab":
+    for label, value in ("a", 40_000), ("b", 40_001):
         (tmp_path / label).mkdir()
-        for i, shape in enumerate([(40, 40), (40, 70), (120, 80)]):
+        for i, shape in enumerate([(40, 40), (50, 80), (120, 80)]):
             offsets = np.indices(shape) - (np.reshape(shape, (2, 1, 1)) - 1) / 2
-            disk = np.hypot(*offsets) < min(shape) / 4
-            Image.fromarray(disk.astype(np.uint16) * 40_000).save(tmp_path / label / f"{i}.png")
-    images = data.load(tmp_path).train.source
-    assert images.shape == (6, 40, 40, 1) and images.max() == 40_000
-    assert np.abs(images / 40_000 - images[0] / 40_000).mean((1, 2, 3)).max() < 0.02
-    assert np.abs(images.astype(int) - np.rot90(images, 1, (1, 2))).max() <= 1
+            disk = np.hypot(*offsets) < max(shape) / 5
+            Image.fromarray(disk.astype(np.uint16) * value).save(tmp_path / label / f"{i}.png")
+    images = np.concatenate([split.take()[0] for split in data.load(tmp_path).splits.values()])
+    assert images.shape == (6, 80, 80, 1) and images.max() == 40_001
+    inner = images[:, 20:60, 20:60] / 40_000
+    assert np.abs(inner - inner[0]).mean((1, 2, 3)).max() < 0.05
+    assert np.abs(inner - np.rot90(inner, 1, (1, 2))).max() < 0.01
+
+
+def test_a_given_split_of_far_larger_images_is_refused(tmp_path):
+    write_folder(tmp_path / "train")
+    Image.new("RGB", (99, 99)).save(write_folder(tmp_path / "test", 1, 1) / "dot/scene.png")
+    with pytest.raises(ValueError, match=r"scene\.png is 99x99.*--image_size"):
+        data.load(tmp_path)
+    assert len(data.load(tmp_path, image_size=12).test) == 4
 
 
 def test_streamed_batches_equal_those_from_memory(shapes_folder):

@@ -8,11 +8,12 @@ from absl import flags
 from absl.testing import flagsaver
 
 import gequiv_jax as gx
-from experiments import grid, runs
+from experiments import grid, report, runs
 from experiments.speed import timing
 from experiments.whitening import whitened
 from gequiv_jax.data import digits
 from gequiv_jax.data.dataset import Part, Source
+from gequiv_jax.runs.config import USUAL
 from gequiv_jax.training import builders
 from tests.support import assert_close, shape_image
 
@@ -32,13 +33,14 @@ def workdir(tmp_path):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_path, monkeypatch):
     def train(settings, seed, **_):
-        builders.model_spec(gx.training.Config(**settings), 10)
+        builders.model_spec(gx.training.Config(**settings).filled(**USUAL), 10)
         figures = "error top5_error shifted_error train_seconds equivariance_measure"
         names = *figures.split(), "equivariance_measure_noise"
         return dict.fromkeys(names, (0.4, 0.6)[seed]), tmp_path
 
     (tmp_path / "metrics.jsonl").write_text('{"epoch": 1, "train_loss": 1}')
     monkeypatch.setattr(grid, "train", train)
+    monkeypatch.setattr(report, "published", lambda _: [])
     with flagsaver.flagsaver(protocol=protocol, seeds=2):
         SCRIPTS[name].main()
     (table,) = tmp_path.glob("*.md")
@@ -46,7 +48,7 @@ def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_pa
     assert rows and all(re.search(r"\| 50\.0+ ± 14\.1", row) for row in rows)
 
 
-def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path):
+def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path, xla):
     random, labels = np.random.default_rng(0), np.arange(30, dtype=np.uint8) % 3
     images = np.stack([shape_image(label, random, 96) for label in labels])
     images.transpose(0, 3, 1, 2).tofile(tmp_path / "X.bin")
@@ -59,9 +61,26 @@ def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path):
         written = summary.stat().st_mtime_ns
         SCRIPTS["castro_table1"].main()
     assert summary.stat().st_mtime_ns == written
-    accuracy = 100 - 100 * json.loads(summary.with_name("test.json").read_text())["error"]
+    images, labels = gx.data.load(tmp_path, image_size=32).test.take()
+    accuracy = 100 * (gx.load(summary.parent)(images).argmax(1) == labels).mean()
     row = (tmp_path / "castro_table1_reduced.md").read_text().splitlines()[2]
     assert row == f"| sins10, 4 blocks, hard | {accuracy:.2f} | 100.00 | 1.000 | 93.86 |"
+
+
+def test_published_runs_are_skipped_and_new_ones_published_at_once(tmp_path, monkeypatch):
+    trained = []
+
+    def train(settings, **_):
+        trained.append(settings)
+        return {"settings": settings, "error": len(report.published("x_reduced"))}, tmp_path
+
+    monkeypatch.setattr(report, "_ROOT", tmp_path)
+    monkeypatch.setattr(runs, "train", train)
+    with flagsaver.flagsaver(publish=True):
+        grid.run("x", {"a": {"epochs": 1}}, 1)
+        found = grid.run("x", {"a": {"epochs": 1}, "b": {"epochs": 2}}, 2)
+    assert len(trained) == 4
+    assert [[r["error"] for r in found[label]] for label in "ab"] == [[0, 2], [1, 3]]
 
 
 def test_spare_digits_are_in_neither_split_of_rotated_mnist(monkeypatch):

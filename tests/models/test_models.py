@@ -10,6 +10,7 @@ from gequiv_jax import models, nn
 from gequiv_jax.data import digits
 from tests.support import applied, assert_close, normal, random_variables
 
+pytestmark = pytest.mark.usefixtures("xla")
 SMALL = {
     "gcnn": {"group": "p4m", "width": 0.3},
     "ringnet": {"group": "c8", "stages": [[2], [2]], "hidden": 8},
@@ -32,6 +33,46 @@ def train(model, x, y, steps, rate=1e-2):
     for i in range(steps):
         state, _ = step(state, {"image": x[None, i % len(x)], "label": y[None, i % len(x)]})
     return jax.device_get(state.variables)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", ["gcnn", "resnet10"])
+def test_every_head_goes_on_a_backbone(name):
+    backbone = models.create_backbone(name, width=0.1)
+    x = normal(2, 22, 22, 2)
+    maps = jax.eval_shape(backbone.init_with_output, jax.random.key(0), x)[0]
+    assert [y.shape[3] for y in maps] == [4] * backbone.num_stages
+    assert maps[0].shape[1] > maps[-1].shape[1]
+    for head in nn.InvariantHead(3, "zernike", 2), nn.ConvHead(3), nn.DenseHead(3):
+        function, dense = applied(models.Model(backbone, head), x), isinstance(head, nn.DenseHead)
+        assert function(x).shape == ((2, 22, 22, 3) if dense else (2, 3))
+        gx.assert_equivariant(function, x, "p4", outputs="image" if dense else "invariant")
+
+
+class Plain(flax.linen.Module):
+    @flax.linen.compact
+    def __call__(self, x, train):
+        return flax.linen.Conv(4, (3, 3), 2)(x)
+
+
+def test_a_head_goes_on_a_users_plain_backbone():
+    model, x = models.Model(Plain(), nn.InvariantHead(3)), normal(2, 6, 6, 1)
+    params = random_variables(model, x)["params"]
+    pooled = Plain().apply({"params": params["backbone"]}, x, False).mean((1, 2))
+    dense = params["head"]["classes"]
+    assert_close(applied(model, x)(x), pooled @ dense["kernel"] + dense["bias"])
+    assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs="invariant") > 0.01
+
+
+@pytest.mark.parametrize(("name", "readout"), [("vgg19", "mean"), ("resnet10", "cohen")])
+def test_head_dropout_has_its_effect(name, readout):
+    def draws(rate):
+        model = models.create(name, width=0.06, readout=readout, dropout=0.0, head_dropout=rate)
+        rngs = dict.fromkeys(("params", "dropout"), jax.random.key(0))
+        traced = jax.make_jaxpr(lambda x: model.init_with_output(rngs, x, True)[0])
+        return str(traced(normal(1, 8, 8, 1))).count("_bernoulli")
+
+    assert draws(0.0) == 0 < draws(0.5)
 
 
 def test_every_model_is_covered():
@@ -72,13 +113,17 @@ def test_the_papers_sampling_is_not_invariant():
 
 
 @pytest.mark.parametrize(
-    ("shape", "size"), [*(((30, w), 3) for w in range(30, 50)), ((32, 32), 7), ((33, 33), 7)]
+    ("shapes", "size"), [([(30, w) for w in range(30, 50)], 3), ([(32, 32), (33, 33)], 7)]
 )
-def test_two_strides_leave_invariant_logits(shape, size):
+def test_two_strides_leave_invariant_logits(shapes, size):
     layers = nn.LiftingConv(1, size, strides=2), relu, nn.GroupConv(2, strides=2), relu
-    x = normal(1, *shape, 1)
-    function = applied(Sequential([*layers, lambda x: x.mean((1, 2, 3))]), x)
-    gx.assert_equivariant(function, x, "p4", outputs="invariant")
+    model = Sequential([*layers, lambda x: x.mean((1, 2, 3))])
+    function = applied(model, normal(1, 9, 9, 1))
+    for shape in shapes:
+        x = normal(2, *shape, 1)
+        # The two turns that keep the shape share a compilation, and so do the other two.
+        turned = [function(np.rot90(x, k, (1, 2))) for k in range(4)]
+        assert_close(turned[1:], [turned[0]] * 3)
 
 
 @pytest.mark.parametrize("name", ["gcnn", "ringnet", "resnet10"])
@@ -134,7 +179,8 @@ def test_width_one_has_the_plain_channels_and_the_helper_matches_parameters():
     [
         ("lenet", {}, "among gcnn.*got 'lenet'"),
         ("gcnn", {"readout": "hu"}, "readout among.*got 'hu'"),
-        ("gcnn", {"strategy": "decay"}, "needs the model vgg19, got gcnn"),
+        ("gcnn", {"hidden": "many"}, "'many' as hidden: Expected `int`"),
+        ("resnet18", {"depths": [2, 10**9]}, "as depths: Expected `int` <= 512"),
         ("gcnn", {"depth": 3}, "option of gcnn.*got 'depth'"),
         ("vgg19", {"strategy": "decay", "width": 0.1}, "divisible by 4.*got 6 at width 0.1"),
         ("vgg19", {"strategy": "align", "group": "c8"}, "grid symmetries.*got c8"),
@@ -143,4 +189,4 @@ def test_width_one_has_the_plain_channels_and_the_helper_matches_parameters():
 )
 def test_bad_settings(name, options, message):
     with pytest.raises(ValueError, match=message):
-        models.create(name, **options)
+        models.count_parameters(models.create(name, **options))

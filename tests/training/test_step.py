@@ -6,9 +6,11 @@ import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import data, training
-from gequiv_jax.training import builders, hosts
+from gequiv_jax.inference.batches import Batcher
+from gequiv_jax.training import hosts
 from tests.support import assert_close, normal, random_variables
 
+pytestmark = pytest.mark.usefixtures("xla")
 X, Y = normal(8, 10, 10, 2), np.arange(8) % 3
 
 
@@ -19,6 +21,7 @@ def one_step(model, variables, devices, x=X, **options):
     return jax.device_get(step(training.State.create(variables, optimizer), batch))
 
 
+@pytest.mark.quick
 def test_the_update_is_plain_gradient_descent_on_any_number_of_devices():
     model = gx.models.create("ringnet", "p4", 3, stages=[[2], [2]], stem_size=3, order=2)
     variables = random_variables(model, X)
@@ -45,9 +48,11 @@ def test_the_update_is_plain_gradient_descent_on_any_number_of_devices():
 
 
 class Dropping(nn.Module):
+    rate: float = 0.5
+
     @nn.compact
     def __call__(self, x, train=False):
-        x = gx.nn.Dropout(0.5, axis_name=training.AXIS)(x, not train)
+        x = gx.nn.Dropout(self.rate, axis_name=training.AXIS)(x, not train)
         return nn.Dense(3)(x.reshape(len(x), -1))
 
 
@@ -61,20 +66,35 @@ def test_dropout_and_augmentation_do_not_depend_on_the_devices():
 
 @pytest.mark.parametrize("strategy", ["fixed", "learn"])
 def test_turned_passes_start_at_zero_and_leave_the_running_statistics(strategy):
-    model = gx.models.create("vgg19", "p4", 3, 1 / 16, strategy=strategy, blocks=1)
-    variables = jax.device_get(jax.jit(model.init)(jax.random.key(0), X))
-    state, metrics = one_step(
-        model, variables, 1, penalties=builders.strategy_penalties(model, 1.0)
-    )
-    upright = model.apply(variables, X, True, regularized_only=True, mutable="batch_stats")[1]
-    assert metrics[strategy] < 1e-9
-    assert_close(state.batch_stats["norm0_1"], upright["batch_stats"]["norm0_1"])
+    options = {"stages": [[1], [1]], "stem_size": 3, "kernel_size": 3, "readout": "mean"}
+    model = gx.models.create("ringnet", "p4", 3, strategy=strategy, blocks=1, **options)
+    variables, prior = jax.device_get(jax.jit(model.init)(jax.random.key(0), X)), model.prior(X)
+    state, metrics = one_step(model, variables, 1, penalties={"p": training.Penalty(1.0, prior)})
+    upright = jax.jit(lambda v: model.apply(v, X, True, mutable="batch_stats")[1])(variables)
+    assert metrics["p"] < 1e-9
+    assert_close(state.batch_stats, upright["batch_stats"])
 
 
-@pytest.mark.parametrize("count", [3, 8, 13])
+def test_the_step_takes_any_loss_and_spares_the_variables_that_it_started_from():
+    def squared(outputs, labels):
+        return ((outputs[:, 0] - labels) ** 2).mean(), {"bias": (outputs[:, 0] - labels).mean()}
+
+    model = Dropping(0.0)
+    variables = jax.device_put(random_variables(model, X))
+    _, metrics = one_step(model, variables, 1, loss=squared)
+    wrong = np.asarray(model.apply(variables, X))[:, 0] - Y
+    assert_close((metrics["loss"], metrics["bias"]), ((wrong**2).mean(), wrong.mean()))
+
+
+class Doubling(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return 2 * x[:, 0, 0]
+
+
+@pytest.mark.parametrize("count", [3, 8, 77])
 def test_inference_counts_each_example_once(count):
-    split = data.Split(np.arange(20.0), np.arange(count), np.zeros(count))
-    layout = hosts.Layout.for_batch(8)
-    assert layout.local_devices == 4
-    found = layout.inference(lambda _, x: 2 * x)(None, split)
-    np.testing.assert_array_equal(found, 2 * np.arange(count))
+    split = data.Split(np.arange(99.0).reshape(-1, 1, 1, 1), np.arange(count), np.zeros(count))
+    batcher = Batcher(Doubling(), data.Preprocessing((1, 1, 1), "float32", None), 8)
+    found = hosts.outputs_on_all_hosts(batcher, {"params": {}}, split)
+    np.testing.assert_array_equal(found[:, 0], 2 * np.arange(count))

@@ -7,4 +7,14 @@ from gequiv_jax.models.backbones.resnet import ResNet, WideResNet
 from gequiv_jax.models.backbones.unet import UNet
 from gequiv_jax.models.backbones.vgg import VGG19
 
-__all__ = ["GCNN", "VGG19", "AllCNN", "Backbone", "ResNet", "RingNet", "Stage", "UNet", "WideResNet"]
+__all__ = [
+    "GCNN",
+    "VGG19",
+    "AllCNN",
+    "Backbone",
+    "ResNet",
+    "RingNet",
+    "Stage",
+    "UNet",
+    "WideResNet",
+]

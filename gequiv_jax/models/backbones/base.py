@@ -20,7 +20,7 @@ class Stage(Blocks):
     owner: "Backbone"
 
     def fields(self, count: float) -> int:
-        """`count` fields on the backbone's group, times its width; in a plain stage, as many channels."""
+        """`count` fields times the backbone's width; in a plain stage, their channels."""
         net, order = self.owner, groups.get(self.group).order
         channels = count * net.orientations * net.width
         fields = max(1, round(count * net.width if order == net.orientations else channels))

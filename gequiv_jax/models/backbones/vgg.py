@@ -19,7 +19,12 @@ class VGG19(Backbone, kw_only=True):
 
     @nn.nowrap
     def stage(self, index: int, x: Array, layers: Stage) -> Array:
-        fields, init = layers.fields(CHANNELS[index] / self.orientations), nn.initializers.orthogonal()
+        fields, init = (
+            layers.fields(CHANNELS[index] / self.orientations),
+            nn.initializers.orthogonal(),
+        )
         for i in range(DEPTHS[index]):
-            x = layers.block(x, fields, 3, f"{index}_{i}", lifting=index == i == 0, kernel_init=init)
+            x = layers.block(
+                x, fields, 3, f"{index}_{i}", lifting=index == i == 0, kernel_init=init
+            )
         return gnn.MaxPool(2, 2, "SAME", self.centered, name=f"pool{index}")(x)

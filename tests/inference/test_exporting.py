@@ -6,7 +6,7 @@ import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import data, training
-from gequiv_jax.training import exporting
+from gequiv_jax.inference import exporting
 from tests.support import assert_close, finish, normal, random_variables, start
 
 WITHOUT_US = """
@@ -30,7 +30,7 @@ def test_an_export_runs_at_any_batch_size_without_the_package(run, shapes_folder
     assert_close(np.load(tmp_path / "x.npy"), gx.load(run)(images))
     assert b".py" not in path.read_bytes()
     described = json.loads((tmp_path / "model.json").read_text())
-    assert (described["format_version"], described["classes"]) == (1, gx.load(run).classes)
+    assert (described["format_version"], described["classes"]) == (2, gx.load(run).classes)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_an_export_runs_at_any_batch_size_without_the_package(run, shapes_folder
         ("vgg19", {"width": 1 / 16, "strategy": "comp"}),
     ],
 )
-def test_folding_keeps_the_logits_and_leaves_no_work_on_weights(name, options):
+def test_folding_keeps_the_logits_and_leaves_no_work_on_weights(name, options, xla):
     model = gx.models.create(name, **options)
     images = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
     preprocessing = data.Preprocessing((16, 16, 3), "uint8", 255, (128,), (60,))
@@ -66,7 +66,21 @@ def test_an_export_takes_a_large_batch_in_chunks_and_stores_each_kernel_once():
     assert len(exported.serialize()) < 1.3 * 4 * 9 * 192**2
 
 
-def test_another_file_is_not_overwritten(run, tmp_path):
-    (tmp_path / "notes").write_text("mine")
-    with pytest.raises(ValueError, match="is not an export"):
+def test_an_export_asks_for_the_highest_precision_and_fills_missing_values(xla):
+    model, x = gx.models.create("ringnet", "p4", stages=[[2]], readout="mean"), normal(2, 6, 6, 1)
+    preprocessing = data.Preprocessing((6, 6, 1), "float32", None, (0.3,))
+    predictor = training.Predictor(model, random_variables(model, x), preprocessing, range(10))
+    exported, holed = exporting.export(predictor), np.where(x > 1, np.nan, x)
+    lines = [
+        line for line in exported.mlir_module().splitlines() if "stablehlo.convolution" in line
+    ]
+    assert lines and all("HIGHEST" in line for line in lines)
+    filled = predictor(np.where(x > 1, 0.3, x))
+    assert_close((exported.call(holed), predictor(holed)), (filled, filled))
+
+
+@pytest.mark.parametrize("mine", ["notes", "notes.json"])
+def test_another_file_is_not_overwritten(run, tmp_path, mine):
+    (tmp_path / mine).write_text("mine")
+    with pytest.raises(ValueError, match=f"{mine} exists, and is not an earlier export"):
         training.export_run(run, tmp_path / "notes")

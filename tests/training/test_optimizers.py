@@ -1,0 +1,48 @@
+import jax
+import numpy as np
+import optax
+import pytest
+
+from gequiv_jax import training
+from gequiv_jax.training import optimizers
+from tests.support import assert_close, normal
+
+PARAMS = {"layer": {"kernel": normal(3), "bias": normal(3, seed=1)}}
+
+
+def config(**settings):
+    usual = {"learning_rate": 0.1, "weight_decay": 0.3, "momentum": 0.8, "schedule": "constant"}
+    return training.Config(**usual | settings)
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adamw"])
+def test_three_updates_equal_the_formulas_and_only_kernels_decay(kind):
+    optimizer, params = optimizers.make_optimizer(config(optimizer=kind), [10]), PARAMS
+    state = optimizer.init(params)
+    for _ in range(3):
+        updates, state = jax.jit(optimizer.update)(jax.tree.map(np.sin, params), state, params)
+        params = optax.apply_updates(params, updates)
+        state = optimizers.from_names(optimizer, params, optimizers.by_name(state))
+    for name, decay in ("kernel", 0.3), ("bias", 0):
+        w, first, second = PARAMS["layer"][name].astype(float), 0, 0
+        for t in 1, 2, 3:
+            if kind == "sgd":
+                first = 0.8 * first + np.sin(w) + decay * w
+                w = w - 0.1 * first
+            else:
+                first, second = 0.8 * first + 0.2 * np.sin(w), 0.999 * second + np.sin(w) ** 2 / 1e3
+                w = w - 0.1 * (first / (1 - 0.8**t) / np.sqrt(second / (1 - 0.999**t)) + decay * w)
+        assert_close(params["layer"][name], w)
+    moment = "trace" if kind == "sgd" else "mu"
+    assert {"count", f"{moment}/layer/kernel"} <= set(optimizers.by_name(state))
+
+
+def test_schedules_and_a_second_cycle():
+    def rates(kind, steps):
+        return optimizers.make_schedule(config(schedule=kind), [70, 140])(np.array(steps))
+
+    assert_close(
+        rates("steps", [39, 40, 50, 69, 70, 110]), np.array([1, 0.1, 0.01, 1e-3, 1, 0.1]) / 10
+    )
+    assert_close(rates("cosine", [0, 7, 39, 70, 77]), np.array([0.004, 0.1, 0.05, 0.004, 0.1]))
+    assert rates("cosine", [69])[0] < 1e-3
