@@ -15,9 +15,22 @@ from gequiv_jax.nn.conv import ConvBase
 
 
 def first_filters(
-    model: nn.Module, variables: Mapping[str, Any], image_shape: tuple[int, int, int], **kwargs: Any
+    model: nn.Module,
+    variables: Mapping[str, Any],
+    image_shape: tuple[int, int, int],
+    **model_kwargs: object,
 ) -> tuple[Array, GroupLike]:
-    """The ordinary kernel `[k, k, Ci, G * C]` of the first of our convolutions, and its group."""
+    """The filters of a model's first convolution from `gequiv_jax.nn`, however they are stored.
+
+    Args:
+        model: Any Linen model.
+        variables: Its variables.
+        image_shape: `(H, W, Ci)` of an input that the model takes.
+        **model_kwargs: Passed on to the model, such as `train=False`.
+
+    Returns:
+        The ordinary kernel `[k, k, Ci, G * C]` and its group, as `plots.filter_orbits` takes them.
+    """
     layers = []
 
     def watch(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
@@ -25,8 +38,9 @@ def first_filters(
             layers.append((context.module, context.module.variables["params"], args[0].shape[-1]))
         return call(*args, **options)
 
+    apply: Callable[..., Any] = model.apply
     with nn.intercept_methods(watch):
-        jax.eval_shape(lambda x: model.apply(variables, x, **kwargs), jnp.zeros((1, *image_shape)))
+        jax.eval_shape(lambda x: apply(variables, x, **model_kwargs), jnp.zeros((1, *image_shape)))
     if not layers:
         raise ValueError("Expected a model with a convolution from gequiv_jax.nn, found none.")
     # However it is stored, a kernel is the layer's response to one impulse at each tap.
@@ -48,14 +62,26 @@ def exciting_inputs(
     *,
     steps: int = 60,
     seed: int = 0,
-    **kwargs: Any,
+    **model_kwargs: object,
 ) -> Array:
-    """For each channel, the input of unit variance that raises its mean response the most.
+    """For each of some channels, the input that most raises its mean response.
 
-    It is found by gradient ascent from noise. Channels count through `[G, C]`, flattened.
-    Choose a layer before its ReLU, which may pass no gradient.
+    It is found by gradient ascent from noise, at a mean square of 1.
+
+    Args:
+        model: Any Linen model.
+        variables: Its variables.
+        layer: A name from `trace`. Choose one before its ReLU, which may pass no gradient.
+        channels: Their numbers, which count through `[G, C]`, flattened.
+        image_shape: `(H, W, Ci)`.
+        steps: Of the ascent.
+        seed: Of the noise.
+        **model_kwargs: Passed on to the model, such as `train=False`.
+
+    Returns:
+        `[len(channels), H, W, Ci]`.
     """
-    respond = layer_function(model, variables, layer, **kwargs)
+    respond = layer_function(model, variables, layer, **model_kwargs)
     start = jax.random.normal(jax.random.key(seed), (len(channels), *image_shape))
     available = jax.eval_shape(respond, start).shape[-1]
     if not all(0 <= channel < available for channel in channels):

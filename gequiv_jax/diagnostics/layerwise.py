@@ -1,7 +1,7 @@
 """The audit: where in a model equivariance breaks, and how its output drifts with angle."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,64 +11,93 @@ import numpy as np
 from jax import Array
 
 from gequiv_jax import groups, ops, shapes
+from gequiv_jax.diagnostics import disks, moves
 from gequiv_jax.diagnostics.checks import relative_error
 from gequiv_jax.diagnostics.tracing import INPUT_SUFFIX, OUTPUT, trace
 from gequiv_jax.groups import Group, GroupLike
 
 
 class LayerError(NamedTuple):
-    """A layer's worst relative error over the grid symmetries of the group."""
+    """How far one layer's output is from equivariant.
+
+    Attributes:
+        name: The layer's name in `trace`.
+        shape: The shape of its output.
+        error: Its worst `relative_error` under the grid symmetries of the group.
+        off_grid_error: Its worst error on smooth disks, or None if the group stays on the grid.
+    """
 
     name: str
     shape: tuple[int, ...]
     error: float
+    off_grid_error: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Audit:
-    """The errors of a model's layers, in the order computed. Print it for a table."""
+    """The result of `audit`. Print it for a table and a verdict.
+
+    Attributes:
+        group: The group of the audit.
+        layers: A `LayerError` for each layer, in the order computed.
+        tolerance: The error allowed on the grid.
+        off_grid_tolerance: The error allowed off it, or None for the defaults.
+    """
 
     group: Group
     layers: tuple[LayerError, ...]
     tolerance: float
+    off_grid_tolerance: float | None = None
+
+    @property
+    def _turns(self) -> list[float]:
+        return [self.group.decompose(g)[1] for g in disks.turns(self.group)]
+
+    @property
+    def angles(self) -> list[float]:
+        """The angles of the turns that were tried, in degrees."""
+        return sorted(self._turns + moves.grid_angles(self.group))
+
+    @property
+    def tried(self) -> str:
+        """The moves that were tried, as a phrase."""
+        maps, others = (disks.tolerance_for(m, self.off_grid_tolerance) for m in (True, False))
+        limits = f"{maps:g}" + f" ({others:g} for outputs without pixels)" * (maps != others)
+        return moves.describe(self.group, self._turns, limits)
 
     @property
     def first_broken(self) -> str | None:
-        """The first layer whose error exceeds the tolerance."""
-        return next((layer.name for layer in self.layers if layer.error > self.tolerance), None)
+        """The first layer past the tolerance on the grid, or else the first past that off it."""
+        broken = [row for row in self.layers if row.error > self.tolerance] or [
+            row
+            for row in self.layers
+            if (row.off_grid_error or 0)
+            > disks.tolerance_for(len(row.shape) >= 4, self.off_grid_tolerance)
+        ]
+        return broken[0].name if broken else None
 
     def __str__(self) -> str:
-        broken = self.first_broken
+        broken, on_grid = self.first_broken, len(self.group.grid_elements) > 1
         shown = [row for row in self.layers if row.name == broken or INPUT_SUFFIX not in row.name]
         width = max(len(row.name) for row in shown)
-        rows = [f"{n:{width}}  {'x'.join(map(str, s[1:])):>14}  {e:8.1e}" for n, s, e in shown]
-        if broken is None:
-            verdict = f"Every layer is equivariant under {self.group}, to {self.tolerance:g}."
-        else:
+
+        def line(name: str, shape: str, exact: str, off_grid: str) -> str:
+            errors = [exact] * on_grid + [off_grid] * bool(self._turns)
+            return "  ".join([f"{name:{width}}", f"{shape:>14}", *(f"{e:>8}" for e in errors)])
+
+        rows = [
+            line(name, "x".join(map(str, shape[1:])), f"{exact:.1e}", f"{off_grid or 0:.3f}")
+            for name, shape, exact, off_grid in shown
+        ]
+        if broken is not None:
             verdict = f"First layer that breaks {self.group} equivariance: {broken}"
-        return "\n".join([f"{'layer':{width}}  {'shape':>14}  {'error':>8}", *rows, verdict])
-
-
-def _expectations(y: np.ndarray, element: int, group: Group) -> Iterator[np.ndarray]:
-    """Each way in which an equivariant array of this shape could move.
-
-    A group axis may be merged into the channels, and may belong to a larger or smaller group.
-    """
-    mirrored, degrees = group.decompose(element)
-    if y.ndim >= 4:
-        y = np.rot90(y[:, :, ::-1] if mirrored else y, int(degrees // 90), (1, 2))
-    yield y
-    if y.ndim < 2:
-        return
-    order = y.shape[-2] if y.ndim in (3, 5) else group.order
-    owners = [Group(order)] + [Group(order // 2, True)] * (order % 2 == 0)
-    fields = y if y.ndim in (3, 5) else None
-    if fields is None and y.shape[-1] % order == 0:
-        fields = y.reshape(*y.shape[:-1], order, -1)
-    for owner in owners if fields is not None else ():
-        for g in owner.grid_elements:
-            if owner.decompose(g) == (mirrored, degrees):
-                yield np.take(fields, owner.table[owner.inverses[g]], -2).reshape(y.shape)  # type: ignore[arg-type]
+        elif self._turns:
+            limit = f", to {self.tolerance:g} on the grid" * on_grid
+            verdict = f"Every layer is equivariant under those moves of {self.group}{limit}."
+        else:
+            verdict = f"Every layer is equivariant under {self.group}, to {self.tolerance:g}."
+        head = line("layer", "shape", "error", "off grid")
+        return "\n".join([head, *rows, f"Tried {self.tried}.", verdict])
 
 
 def audit(
@@ -78,35 +107,70 @@ def audit(
     group: GroupLike = "p4",
     *,
     tolerance: float = 1e-4,
-    **kwargs: Any,
+    off_grid_tolerance: float | None = None,
+    **model_kwargs: object,
 ) -> Audit:
-    """Measures every layer of a Linen model under the grid symmetries of a group.
+    """Measures the equivariance of every layer of a model, to find where it breaks.
 
-    It runs at the highest precision on `images` `[N, H, W, C]`. `kwargs` go to the model.
+    It tries the moves that `assert_equivariant` does. A layer may move as an image or as a feature
+    map, also on a larger group or with its group axis among the channels. Logits must stay.
+
+    Args:
+        model: Any Linen model.
+        variables: Its variables.
+        images: A few typical inputs `[N, H, W, C]`.
+        group: A `Group` or its name.
+        tolerance: The largest `relative_error` allowed on the grid.
+        off_grid_tolerance: The largest error allowed on smooth disks. By default 0.2 for a map, and
+            0.25 for an output without pixels.
+        **model_kwargs: Passed on to the model, such as `train=False`.
+
+    Returns:
+        An `Audit`. A broken layer raises nothing: see its `first_broken`.
     """
-    group = groups.get(group)
+    found = groups.get(group)
     shapes.check(images, (None,) * 4, "a batch of images [N, H, W, C]")
-    run = jax.jit(lambda variables, x: trace(model, variables, x, **kwargs))
-    with jax.default_matmul_precision("highest"):
-        upright = jax.device_get(run(variables, images))
-        errors = dict.fromkeys(upright, 0.0)
-        for g in group.grid_elements[1:]:
-            for name, actual in run(variables, groups.act_on_image(images, g, group)).items():
-                expected = list(_expectations(upright[name], g, group))
-                if name.startswith(OUTPUT) and actual.ndim == 2:
-                    expected = expected[:1]  # logits must stay as they are
-                errors[name] = max(errors[name], min(relative_error(actual, e) for e in expected))
-    layers = tuple(LayerError(name, upright[name].shape, error) for name, error in errors.items())
-    return Audit(group, layers, tolerance)
+    traced = jax.jit(lambda variables, x: trace(model, variables, x, **model_kwargs))
+
+    def run(x: Array | np.ndarray) -> dict[str, np.ndarray]:
+        with jax.default_matmul_precision("highest"):
+            return {name: np.atleast_1d(y) for name, y in traced(variables, x).items()}
+
+    def expected(name: str, y: np.ndarray, element: int) -> Iterable[np.ndarray]:
+        logits = name.startswith(OUTPUT) and y.ndim == 2
+        return [y] if logits else moves.channel_moves(y, element, found)
+
+    x = np.asarray(images)
+    upright = run(x)
+    errors = dict.fromkeys(upright, 0.0)
+    for g in found.grid_elements[1:]:
+        for name, actual in run(moves.move(x, g, found, "image")).items():
+            y = upright[name]
+            ways = expected(name, moves.move_pixels(y, g, found, 1) if y.ndim >= 4 else y, g)
+            errors[name] = max(errors[name], min(relative_error(actual, way) for way in ways))
+    turned = disks.errors(run, x, "image", found, expected).values()
+    layers = tuple(
+        LayerError(name, y.shape, errors[name], max((row[name] for row in turned), default=None))
+        for name, y in upright.items()
+    )
+    return Audit(found, layers, tolerance, off_grid_tolerance)
 
 
 def angle_drift(
     function: Callable[[Array], Array], images: Array, angles: Sequence[float] | np.ndarray
 ) -> np.ndarray:
-    """The relative change of the output, in the Euclidean norm, as images turn by each angle.
+    """How much a function's output changes as real images turn, by bicubic interpolation.
 
-    Only the inscribed disk of an image can turn, so the rest is masked. Dense outputs
-    `[N, H, W, C]` are compared with the turned output, inside the disk.
+    Only the inscribed disk of an image can turn, so the rest is masked.
+
+    Args:
+        function: From images to logits `[N, K]`, or to a dense image `[N, h, w, K]`, which is
+            compared with the turned output inside the disk.
+        images: `[N, H, W, C]`.
+        angles: `[A]`, in degrees.
+
+    Returns:
+        `[A]`: the Euclidean norm of the change, over that of the upright output.
     """
     images = ops.disk_mask(jnp.asarray(images), softness=2)
     with jax.default_matmul_precision("highest"):

@@ -46,19 +46,28 @@ def equivariance_measure(
     layer: str,
     *,
     batch_size: int = 32,
-    **kwargs: Any,
+    **model_kwargs: object,
 ) -> float:
-    """How well a layer's channels find their match after quarter turns: 1 for a hard net.
+    """How well a layer's channels find their match after quarter turns (Castro et al., Eq. 38).
 
     For each image and each of the 16 pairs of turns, both maps are turned back, and each channel
-    takes its best correlation with a channel of the other map. Constant channels are left out;
-    if all are, the result is 0. `images` is `[N, H, W, C]` or an iterable of such batches.
-    `layer` is a name from `trace`, and `kwargs` go to the model.
+    takes its best correlation with a channel of the other map. Constant channels are left out.
+
+    Args:
+        model: Any Linen model.
+        variables: Its variables.
+        images: `[N, H, W, C]`, or an iterable of such batches.
+        layer: A name from `trace`.
+        batch_size: How many images of an array are taken at a time.
+        **model_kwargs: Passed on to the model, such as `train=False`.
+
+    Returns:
+        The mean of those correlations: 1 for an equivariant layer, and 0 if all are constant.
     """
 
     @jax.jit
     def respond(variables: Mapping[str, Any], batch: Array) -> Array:
-        return layer_function(model, variables, layer, **kwargs)(batch).astype(jnp.float32)
+        return layer_function(model, variables, layer, **model_kwargs)(batch).astype(jnp.float32)
 
     batches: Iterable[Any] = images
     if isinstance(images, jax.Array | np.ndarray):
@@ -78,7 +87,15 @@ def equivariance_measure(
 
 
 def noise_like(images: Array | np.ndarray, seed: int = 0) -> np.ndarray:
-    """White Gaussian noise with the shape, and each channel's mean and deviation, of a batch."""
+    """White Gaussian noise, on which to measure equivariance apart from any data.
+
+    Args:
+        images: A batch `[N, H, W, C]`.
+        seed: Of the noise.
+
+    Returns:
+        Float32 of that shape, with each channel's mean and standard deviation.
+    """
     values = np.asarray(images, np.float32)
     noise = np.random.default_rng(seed).standard_normal(values.shape, np.float32)
     return noise * values.std((0, 1, 2)) + values.mean((0, 1, 2))

@@ -12,7 +12,12 @@ from gequiv_jax.groups import GroupLike
 
 
 def image_grid(images: ArrayLike, title: str = "") -> Figure:
-    """Shows `[rows, columns, H, W, C]`, scaling each column alike. Three channels are colour."""
+    """Shows a table of signed images, with zero as mid-grey and one scale for each column.
+
+    Args:
+        images: `[rows, columns, H, W, C]`. Three channels are colour, and others are averaged.
+        title: Written above.
+    """
     tiles = np.asarray(images, np.float32)
     tiles = tiles if tiles.shape[-1] == 3 else tiles.mean(-1, keepdims=True).repeat(3, -1)
     tiles = 0.5 + 0.5 * tiles / (np.abs(tiles).max((0, 2, 3, 4), keepdims=True) + 1e-12)
@@ -27,7 +32,13 @@ def image_grid(images: ArrayLike, title: str = "") -> Figure:
 
 
 def filter_orbits(kernel: ArrayLike, group: GroupLike = "p4", limit: int = 16) -> Figure:
-    """A first layer's ordinary kernel `[k, k, Ci, G * C]`, with an orbit in each column."""
+    """Shows a first layer's filters, with the G copies of one filter in each column.
+
+    Args:
+        kernel: An ordinary kernel `[k, k, Ci, G * C]`, as from `first_filters`.
+        group: A `Group` of order G, or its name.
+        limit: The most columns to show.
+    """
     stack, order = np.asarray(kernel), groups.get(group).order
     copies = stack.reshape(*stack.shape[:3], order, -1).transpose(3, 4, 0, 1, 2)
     return image_grid(copies[:, :limit], "First-layer filters; each column is an orbit")
@@ -49,7 +60,13 @@ def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def against_angle(angles: ArrayLike, values: ArrayLike, label: str) -> Figure:
-    """A quantity against the angle of rotation."""
+    """Plots a quantity against the angle of rotation.
+
+    Args:
+        angles: `[A]`, in degrees from 0 to 360.
+        values: `[A]`, as from `angle_drift`.
+        label: The quantity's name.
+    """
     figure = Figure(figsize=(6.5, 3.4), layout="constrained")
     axes = figure.subplots()
     axes.plot(np.asarray(angles), np.asarray(values), ".-")

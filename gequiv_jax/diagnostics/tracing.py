@@ -15,12 +15,21 @@ INPUT_SUFFIX = " (input)"
 
 
 def trace(
-    model: nn.Module, variables: Mapping[str, Any], images: Array, **kwargs: Any
+    model: nn.Module, variables: Mapping[str, Any], images: Array, **model_kwargs: object
 ) -> collections.OrderedDict[str, Array]:
-    """Each layer's output by its path, in the order computed, and last the model's "output".
+    """Runs a model, and keeps what each layer gives.
 
-    An array that was changed between two layers also appears, as "LAYER (input)". Layers
-    inside a lifted transform such as `nn.scan` are seen as one. `kwargs` go to the model.
+    Args:
+        model: Any Linen model.
+        variables: Its variables.
+        images: Its input.
+        **model_kwargs: Passed on to the model, such as `train=False`.
+
+    Returns:
+        Each layer's output by its path, such as "block/conv", in the order computed, and last the
+        model's "output". A layer's second call is "LAYER#2". An array that was changed between
+        two layers also appears, as "LAYER (input)". Layers inside a lifted transform such as
+        `nn.scan` are seen as one.
     """
     found: collections.OrderedDict[str, Array] = collections.OrderedDict()
     level = jax.extend.core.get_opaque_trace_state()
@@ -40,25 +49,37 @@ def trace(
         record(name, result)
         return result
 
+    apply: Callable[..., Any] = model.apply
     with nn.intercept_methods(watch):
-        result = model.apply(variables, images, **kwargs)
+        result = apply(variables, images, **model_kwargs)
     for leaf in jax.tree.leaves(result):
         record(OUTPUT, leaf)
     return found
 
 
 def layer_function(
-    model: nn.Module, variables: Mapping[str, Any], layer: str, **kwargs: Any
+    model: nn.Module, variables: Mapping[str, Any], layer: str, **model_kwargs: object
 ) -> Callable[[Array], Array]:
-    """A function from images to one layer's output, with any group axis among the channels."""
+    """A model up to one of its layers, as a function.
+
+    Args:
+        model: Any Linen model.
+        variables: Its variables.
+        layer: A name from `trace`, of a layer with spatial axes.
+        **model_kwargs: Passed on to the model, such as `train=False`.
+
+    Returns:
+        A function from images `[N, H, W, C]` to that layer's output `[N, h, w, channels]`, with
+        any group axis among the channels.
+    """
 
     def respond(images: Array) -> Array:
-        found = trace(model, variables, images, **kwargs)
+        found = trace(model, variables, images, **model_kwargs)
         if layer not in found:
             names = [name for name in found if not name.endswith(INPUT_SUFFIX)]
             raise ValueError(f"Expected a layer among {', '.join(names)}, got {layer!r}.")
         if found[layer].ndim < 4:
             raise ValueError(f"Expected a layer with spatial axes, got shape {found[layer].shape}.")
-        return found[layer].reshape(*found[layer].shape[:3], -1)
+        return jax.lax.collapse(found[layer], 3)
 
     return respond

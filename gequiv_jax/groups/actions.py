@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from jax.typing import ArrayLike
 
 from gequiv_jax import shapes
 from gequiv_jax.groups.group import GroupLike, get
+
+Outside = Literal["zero", "reflect"]
 
 
 def _cubic(distance: Array) -> Array:
@@ -24,10 +27,17 @@ def _weighted_sum(images: Iterable[Array], weights: Array) -> Array:
     return functools.reduce(jnp.add, terms)
 
 
-def warp(images: Array, rows: Array, columns: Array, outside: str = "zero") -> Array:
-    """Samples `[..., H, W, C]` bicubically at positions measured from the middle.
+def warp(images: Array, rows: Array, columns: Array, outside: Outside = "zero") -> Array:
+    """Samples images bicubically (Keys' kernel) at given positions.
 
-    Beyond the edge an image is "zero", or with "reflect" its own mirror image.
+    Args:
+        images: `[..., H, W, C]`.
+        rows: `[h, w]`: the row that each output pixel reads, measured from the middle.
+        columns: `[h, w]`: likewise its column.
+        outside: Beyond its edge an image is "zero", or with "reflect" its own mirror image.
+
+    Returns:
+        `[..., h, w, C]`.
     """
     if outside not in ("zero", "reflect"):
         raise ValueError(f"Expected outside to be 'zero' or 'reflect', got {outside!r}.")
@@ -53,8 +63,17 @@ def warp(images: Array, rows: Array, columns: Array, outside: str = "zero") -> A
 
 
 @jax.jit(static_argnames="outside")
-def rotate(images: Array, degrees: ArrayLike, outside: str = "zero") -> Array:
-    """Turns `[..., H, W, C]` anticlockwise about its middle, on the same canvas."""
+def rotate(images: Array, degrees: ArrayLike, outside: Outside = "zero") -> Array:
+    """Turns images anticlockwise about their middle, by bicubic interpolation.
+
+    Args:
+        images: `[..., H, W, C]`.
+        degrees: One angle, which may be traced.
+        outside: What lies beyond the edge, as in `warp`.
+
+    Returns:
+        `[..., H, W, C]`. The canvas stays, so corners are lost.
+    """
     rows, columns = jnp.meshgrid(
         *(jnp.arange(size) - (size - 1) / 2 for size in images.shape[-3:-1]), indexing="ij"
     )
@@ -63,9 +82,22 @@ def rotate(images: Array, degrees: ArrayLike, outside: str = "zero") -> Array:
 
 
 def act_on_image(images: Array, element: int, group: GroupLike) -> Array:
-    """Moves the pixels of `[..., H, W, C]`: exactly on the grid, otherwise by interpolation.
+    """Moves images by a group element: `(g x)[p] = x[inverse(g) p]`, about the middle.
 
-    A quarter turn swaps H and W.
+    Mirrors and quarter turns are exact, and other turns are those of `rotate`.
+
+    Args:
+        images: `[..., H, W, C]`.
+        element: Its number in the group; see `Group`.
+        group: A `Group` or its name.
+
+    Returns:
+        `[..., H, W, C]`, or `[..., W, H, C]` after an odd number of quarter turns.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> gx.groups.act_on_image(np.array([[[1], [2]]]), 1, "p4").tolist()
+        [[[2]], [[1]]]
     """
     shapes.check(images, (..., None, None, None), "images [..., H, W, C]")
     mirrored, degrees = get(group).decompose(element)
@@ -83,21 +115,40 @@ def act_on_orientations(x: Array, element: int, group: GroupLike) -> Array:
     """
     group = get(group)
     mirrored, turn = divmod(int(element), group.rotations)
-    cosets = x.reshape(*x.shape[:-2], -1, group.rotations, x.shape[-1])
+    cosets = x.reshape(*x.shape[:-2], 1 + group.mirror, group.rotations, x.shape[-1])
     if mirrored:
         cosets = jnp.flip(cosets, (-3, -2))
     return jnp.roll(cosets, turn + mirrored, -2).reshape(x.shape)
 
 
 def act_on_features(features: Array, element: int, group: GroupLike) -> Array:
-    """Moves the pixels of `[..., H, W, G, C]`, and orientation `h` to `element * h`."""
+    """Moves a feature map by a group element: `(g x)[p, h] = x[inverse(g) p, inverse(g) h]`.
+
+    Args:
+        features: `[..., H, W, G, C]`.
+        element: Its number in the group; see `Group`.
+        group: A `Group` of order G, or its name.
+
+    Returns:
+        The map with its pixels moved as by `act_on_image`, and orientation `h` at `element * h`.
+    """
     group = get(group)
     shapes.check_features(features, group.order)
-    moved = act_on_image(features.reshape(*features.shape[:-2], -1), element, group)
+    channels = features.reshape(*features.shape[:-2], group.order * features.shape[-1])
+    moved = act_on_image(channels, element, group)
     moved = moved.reshape(*moved.shape[:-1], *features.shape[-2:])
     return act_on_orientations(moved, element, group)
 
 
 def orbit(images: Array, group: GroupLike) -> list[Array]:
-    """The images moved by each element in turn."""
+    """Images moved by every element of a group.
+
+    Args:
+        images: `[..., H, W, C]`.
+        group: A `Group` or its name.
+
+    Returns:
+        `act_on_image(images, g, group)` for each `g` in turn. It is a list, as the shapes of an
+        oblong image differ.
+    """
     return [act_on_image(images, g, group) for g in range(get(group).order)]

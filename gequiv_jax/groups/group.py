@@ -6,14 +6,27 @@ import re
 import numpy as np
 
 _ALIASES = {"z2": "c1", "p4": "c4", "p4m": "d4"}
+# A kernel stack grows with the square of the order, and no kernel resolves steps under a degree.
+MAX_ROTATIONS = 360
 
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """C_N, or with `mirror` D_N, for N `rotations`.
+    """The cyclic group C_N of N rotations, or with mirrors the dihedral group D_N.
 
     Element `m * N + r` mirrors left and right if `m` is 1, then turns anticlockwise by
-    `r / N` of a full turn. Element 0 is the identity.
+    `r / N` of a full turn. Element 0 is the identity. A group is a hashable value, so it can be a
+    static argument of `jax.jit` or a field of a module.
+
+    Attributes:
+        rotations: N, from 1 to 360.
+        mirror: Whether mirrors belong to it, which doubles its order.
+
+    Example:
+        >>> import gequiv_jax as gx
+        >>> group = gx.Group(4, mirror=True)
+        >>> str(group), group.order, group.decompose(5)
+        ('p4m', 8, (True, 90.0))
     """
 
     rotations: int
@@ -22,6 +35,8 @@ class Group:
     def __post_init__(self) -> None:
         if self.rotations < 1:
             raise ValueError(f"Expected at least one rotation, got {self.rotations}.")
+        if self.rotations > MAX_ROTATIONS:
+            raise ValueError(f"Expected at most {MAX_ROTATIONS} rotations, got {self.rotations}.")
 
     def __str__(self) -> str:
         name = f"{'d' if self.mirror else 'c'}{self.rotations}"
@@ -76,7 +91,17 @@ GroupLike = Group | str
 
 
 def get(group: GroupLike) -> Group:
-    """The group named "z2" (no symmetry), "p4", "p4m", or "cN" or "dN" for any N."""
+    """The group that a name stands for.
+
+    Args:
+        group: "z2" (no symmetry), "p4" (quarter turns), "p4m" (those and mirrors), "cN" or "dN"
+            for N up to 360 ("d1" is a mirror alone), or a `Group`, which is returned as it is.
+
+    Example:
+        >>> import gequiv_jax as gx
+        >>> gx.groups.get("c8")
+        Group(rotations=8, mirror=False)
+    """
     if isinstance(group, Group):
         return group
     name = str(group).lower()

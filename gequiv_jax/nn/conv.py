@@ -1,7 +1,7 @@
 """Convolution layers. Field names are Flax's, and `features` counts fields, not channels."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from gequiv_jax.ops.basis import ring_basis
 from gequiv_jax.ops.kernels import check_square
 from gequiv_jax.ops.sampling import Padding, Size
 
+Tying = Literal["free", "start_hard", "residue"]
+
 
 def he_normal(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
     """He's initialiser as a named function, so that a layer can be pickled."""
@@ -22,7 +24,24 @@ def he_normal(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
 
 
 class ConvBase(nn.Module):
-    """The parameters that all convolutions share: a base kernel, and a bias for each field."""
+    """What all our convolutions share: a base kernel, and one bias for each field.
+
+    They differ from `flax.linen.Conv` in three ways: an integer `kernel_size` is a square kernel,
+    the default initialiser is He's and not LeCun's, and windows lie symmetrically about the middle.
+
+    Attributes:
+        features: The number of output fields. Each has G orientations.
+        kernel_size: One size, or one for each axis.
+        group: A `Group` or its name. If it has turns off the grid, the parameter "kernel" holds
+            coefficients `[B, ..., features]` of a band-limited basis in place of pixels.
+        strides: One number, or one for each axis.
+        use_bias: Whether to add the parameter "bias", `[features]`.
+        dtype: The type of the computation; by default that of the input and parameters.
+        param_dtype: The type of the parameters.
+        precision: As in `jax.lax.conv_general_dilated`.
+        kernel_init: It is given the shape `(fan_in, features)`, and the result is reshaped.
+        bias_init: The initialiser of the bias.
+    """
 
     features: int
     kernel_size: Size = 3
@@ -88,7 +107,25 @@ class _HardConv(_SlidingConv):
 
 
 class LiftingConv(_HardConv):
-    """Images `[..., H, W, C]` to `[..., H, W, G, features]`, equivariant at any size and stride."""
+    """The first layer: images `[..., H, W, C]` to a feature map `[..., h, w, G, features]`.
+
+    It is `ops.lifting_conv` plus a bias, and so equivariant at any size and stride. Its kernel is
+    `[k, k, C, features]`. `ConvBase` lists the other attributes, and how it differs from Flax's.
+
+    Attributes:
+        padding: "SAME", "VALID", "CIRCULAR", "REFLECT", or a number of zeros for both sides.
+        kernel_dilation: The distance between taps.
+        centered: If False, samples as Flax does, which is not equivariant at every size.
+        feature_group_count: The number of sets of channels that are convolved apart.
+
+    Example:
+        >>> import jax, numpy as np, gequiv_jax as gx
+        >>> layer = gx.nn.LiftingConv(features=5, kernel_size=3, group="p4m")
+        >>> x = np.ones((9, 9, 3))
+        >>> y, variables = jax.eval_shape(layer.init_with_output, jax.random.key(0), x)
+        >>> y.shape, variables["params"]["kernel"].shape
+        ((9, 9, 8, 5), (3, 3, 3, 5))
+    """
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -97,9 +134,17 @@ class LiftingConv(_HardConv):
 
 
 class GroupConv(_HardConv):
-    """`[..., H, W, G, C]` to `[..., H, W, G, features]`, equivariant at any size and stride.
+    """A feature map `[..., H, W, G, C]` to another, `[..., h, w, G, features]`.
 
-    `feature_group_count` makes it grouped, or depthwise when it equals C.
+    It is `ops.group_conv` plus a bias, and so equivariant at any size and stride. Its kernel is
+    `[k, k, G, C, features]`. `ConvBase` lists the other attributes, and how it differs from Flax's.
+
+    Attributes:
+        padding: "SAME", "VALID", "CIRCULAR", "REFLECT", or a number of zeros for both sides.
+        kernel_dilation: The distance between taps.
+        centered: If False, samples as Flax does, which is not equivariant at every size.
+        feature_group_count: The number of sets of fields that are convolved apart. With C sets the
+            layer is depthwise.
     """
 
     @nn.compact
@@ -110,7 +155,12 @@ class GroupConv(_HardConv):
 
 
 class GroupConvTranspose(ConvBase):
-    """Equivariant upsampling by `strides`, to exactly `output_size` if that is given."""
+    """Equivariant upsampling of `[..., H, W, G, C]` to `[..., h, w, G, features]`.
+
+    It is `ops.group_conv_transpose` plus a bias, with the attributes of `ConvBase`. Unlike
+    `flax.linen.ConvTranspose` it has a default stride of 2, and no padding: call it with the exact
+    `output_size`, which by default is the input's size times the strides.
+    """
 
     strides: Size = 2
 
@@ -127,13 +177,18 @@ class GroupConvTranspose(ConvBase):
 class SoftConv(_SlidingConv):
     """A convolution with a group convolution's shapes, whose copies are free to differ.
 
-    It guarantees nothing by itself: a penalty from `regularizers` pulls the copies together.
-    With `tying` "free" it stores an ordinary kernel; "start_hard" initialises that as a hard
-    stack; "residue" stores a base kernel and a `residue` that starts at zero. It reads images if
-    `lifting`, and otherwise feature maps.
+    It guarantees nothing by itself: a penalty from `regularizers` pulls the copies together. It
+    gives `[..., h, w, G, features]`, and has the attributes of `GroupConv` except
+    `feature_group_count`.
+
+    Attributes:
+        tying: "free" stores an ordinary kernel `[k, k, G * C, G * features]`. "start_hard"
+            initialises that as a hard stack. "residue" stores a base kernel, and adds to its stack
+            a parameter "residue" that starts at zero.
+        lifting: Whether it reads images `[..., H, W, C]`, and not feature maps.
     """
 
-    tying: str = "free"
+    tying: Tying = "free"
     lifting: bool = False
 
     @nn.compact

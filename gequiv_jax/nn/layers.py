@@ -5,19 +5,31 @@ from jax import Array
 
 from gequiv_jax import ops
 from gequiv_jax.groups import GroupLike
-from gequiv_jax.ops.sampling import Padding, Size
+from gequiv_jax.ops.fields import PoolMode
+from gequiv_jax.ops.sampling import PoolPadding, Size
+from gequiv_jax.ops.spatial import ResizeMethod
+from gequiv_jax.orim.basis import Disk
+from gequiv_jax.orim.families import FamilyName
 from gequiv_jax.orim.transform import project
 
 
 class _Pool(nn.Module):
     window_shape: Size = 2
     strides: Size | None = None
-    padding: Padding = "VALID"
+    padding: PoolPadding = "VALID"
     centered: bool = True
 
 
 class MaxPool(_Pool):
-    """Spatial max pooling of a feature map, equivariant at every size."""
+    """`ops.max_pool` of a feature map `[..., H, W, G, C]`, equivariant at every size.
+
+    Attributes:
+        window_shape: One size, or one for each axis. A window grows by a pixel where it could not
+            otherwise lie symmetrically.
+        strides: By default the window's size. In `flax.linen.max_pool` the default is 1.
+        padding: "VALID", "SAME", or a number of pixels for both sides.
+        centered: If False, samples as Flax does, which is not equivariant at every size.
+    """
 
     def __call__(self, x: Array) -> Array:
         return ops.max_pool(
@@ -26,7 +38,11 @@ class MaxPool(_Pool):
 
 
 class AvgPool(_Pool):
-    """Spatial mean pooling of a feature map, equivariant at every size."""
+    """`ops.avg_pool` of a feature map `[..., H, W, G, C]`, equivariant at every size.
+
+    It has the attributes of `MaxPool`. Unlike in `flax.linen.avg_pool`, strides default to the
+    window's size, and padding does not count towards the mean.
+    """
 
     def __call__(self, x: Array) -> Array:
         return ops.avg_pool(
@@ -35,7 +51,12 @@ class AvgPool(_Pool):
 
 
 class BlurPool(nn.Module):
-    """Anti-aliased pooling of a feature map, equivariant at every size."""
+    """`ops.blur_pool` of a feature map `[..., H, W, G, C]`: the pooling for turns off the grid.
+
+    Attributes:
+        strides: One number, or one for each axis.
+        sigma: The Gaussian blur's standard deviation, in pixels of the input.
+    """
 
     strides: Size = 2
     sigma: float = 0.7
@@ -45,26 +66,40 @@ class BlurPool(nn.Module):
 
 
 class GroupPool(nn.Module):
-    """The "max" or "mean" over the group: an image that turns with the input."""
+    """A feature map `[..., H, W, G, C]` to an image `[..., H, W, C]` that turns with the input.
 
-    mode: str = "max"
+    Attributes:
+        mode: The "max" or the "mean" over the orientations.
+    """
+
+    mode: PoolMode = "max"
 
     def __call__(self, x: Array) -> Array:
         return ops.group_pool(x, self.mode)
 
 
 class Resize(nn.Module):
-    """Equivariant resizing of a feature map to exactly `size`."""
+    """`ops.resize` of a feature map `[..., H, W, G, C]`, which is equivariant.
+
+    Attributes:
+        size: The exact size of the result: one number, or `(height, width)`.
+        method: "linear" or "cubic".
+    """
 
     size: Size
-    method: str = "linear"
+    method: ResizeMethod = "linear"
 
     def __call__(self, x: Array) -> Array:
         return ops.resize(x, self.size, self.method)
 
 
 class Restrict(nn.Module):
-    """Passes from a group to a subgroup, to which later layers stay equivariant."""
+    """`ops.restrict`: reads `[..., H, W, G, C]` as `[..., H, W, S, C * G / S]`.
+
+    Attributes:
+        group: The input's group, of order G.
+        subgroup: A subgroup of order S, to which later layers stay equivariant.
+    """
 
     group: GroupLike
     subgroup: GroupLike
@@ -74,7 +109,11 @@ class Restrict(nn.Module):
 
 
 class DiskMask(nn.Module):
-    """Fades images to zero at their inscribed circle."""
+    """`ops.disk_mask`: fades images `[..., H, W, C]` to zero at their inscribed circle.
+
+    Attributes:
+        softness: The width of the fade in pixels.
+    """
 
     softness: float = 1.0
 
@@ -83,10 +122,17 @@ class DiskMask(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Dropout of single values, or with `fields` of whole fields of a feature map.
+    """Dropout of single values of `[N, ...]`, or of whole fields of a feature map.
 
-    Dropping whole fields is equivariant for each draw, and dropping values only on average.
-    Given an `axis_name`, the draws do not depend on the number of devices.
+    Like `flax.linen.Dropout` it needs a "dropout" key and scales by `1 / (1 - rate)`. It draws a
+    different mask from the same key, one example at a time, and has no `broadcast_dims`.
+
+    Attributes:
+        rate: The chance of a zero. Unlike in Flax it must be below 1.
+        deterministic: If True, does nothing. Give it here or in the call.
+        fields: Drops each field of `[N, H, W, G, C]` as a whole, which is equivariant for each
+            draw. Dropping values is so only on average.
+        axis_name: The mapped axis of the devices. With it, draws do not depend on their number.
     """
 
     rate: float
@@ -104,11 +150,20 @@ class Dropout(nn.Module):
 
 
 class MomentReadout(nn.Module):
-    """The maximum over the group, then each field's moment magnitudes: invariant `[..., C * K]`."""
+    """A feature map `[..., H, W, G, C]` to a vector `[..., C * K]` that turns and mirrors keep.
 
-    family: str = "pseudo_zernike"
+    It takes the maximum over the orientations, then the K `orim.invariants` of each field.
+
+    Attributes:
+        family: "zernike", "pseudo_zernike" or "fourier_mellin".
+        order: The highest radial order, from 0 to 200.
+        disk: The "outer" disk holds the whole map. The "inner" one fits inside it.
+        central: Whether to centre the disk on each field's centroid.
+    """
+
+    family: FamilyName = "pseudo_zernike"
     order: int = 5
-    disk: str = "outer"
+    disk: Disk = "outer"
     central: bool = False
 
     def __call__(self, x: Array) -> Array:

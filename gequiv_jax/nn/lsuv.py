@@ -13,12 +13,24 @@ from gequiv_jax.nn.conv import ConvBase
 
 
 def lsuv(
-    model: nn.Module, variables: Mapping[str, Any], images: Array, **kwargs: Any
+    model: nn.Module, variables: Mapping[str, Any], images: Array, **model_kwargs: object
 ) -> dict[str, Any]:
-    """Scales each convolution and dense layer so that its output on `images` has variance 1.
+    """Scales each convolution and dense layer in turn, so that its output has variance 1.
 
-    A layer is scaled by one number, so a hard stack stays hard. `kwargs` go to the model.
+    A layer's parameters are all divided by one number, so a hard stack stays hard.
+
+    Args:
+        model: Any Linen model. Our convolutions, `nn.Conv` and `nn.Dense` are scaled.
+        variables: Its variables, as from `model.init`.
+        images: A typical batch `[N, H, W, C]`.
+        **model_kwargs: Passed on to the model, such as `train=True`.
+
+    Returns:
+        The variables with new "params".
     """
+
+    apply: Callable[..., Any] = model.apply
+    rngs = {"dropout": jax.random.key(0)}
 
     def rescale(variables: Mapping[str, Any], images: Array) -> Any:
         deviations: dict[Any, Array] = {}
@@ -35,9 +47,7 @@ def lsuv(
             return y
 
         with nn.intercept_methods(measure):
-            model.apply(
-                variables, images, mutable=True, rngs={"dropout": jax.random.key(0)}, **kwargs
-            )
+            apply(variables, images, mutable=True, rngs=rngs, **model_kwargs)
         return traverse_util.path_aware_map(
             lambda path, value: value / deviations.get(path[:-1], 1), variables["params"]
         )

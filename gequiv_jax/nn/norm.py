@@ -33,9 +33,23 @@ class _Norm(nn.Module):
 
 
 class BatchNorm(_Norm):
-    """Batch norm over the batch, space, the group and, given an `axis_name`, all devices.
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, for each field of `[..., C]`.
 
-    Statistics are float32 in half precision.
+    The statistics span every other axis, orientations included, so it is equivariant. It has the
+    variables of `flax.linen.BatchNorm` and gives its results, with three differences: the default
+    `momentum` is 0.9 and not 0.99, the first attribute is `epsilon`, and the
+    variance takes two passes, as with `use_fast_variance=False`.
+
+    Attributes:
+        epsilon: Added to the variance.
+        use_scale: Whether to multiply by the parameter "scale", `[C]`, made by `scale_init`.
+        use_bias: Whether to add the parameter "bias", `[C]`, made by `bias_init`.
+        dtype: The type of the result; by default the input's. Statistics are at least float32.
+        param_dtype: The type of the parameters.
+        use_running_average: If True, uses the stored "batch_stats". If False, uses the batch's
+            and updates those. Give it here or in the call.
+        momentum: The share of the stored statistics that an update keeps.
+        axis_name: The mapped axis of the devices, for statistics that span them.
     """
 
     use_running_average: bool | None = None
@@ -61,7 +75,15 @@ class BatchNorm(_Norm):
 
 
 class GroupNorm(_Norm):
-    """Normalises each example over space, the group and each of `num_groups` sets of fields."""
+    """Normalises each example of `[..., H, W, G, C]` over space, orientations and sets of fields.
+
+    It has the scale, bias, types and `epsilon` of `BatchNorm`. The defaults differ from those of
+    `flax.linen.GroupNorm`: 4 sets and not 32, and an `epsilon` of 1e-5 and not 1e-6. The first
+    attribute is `epsilon`, so give `num_groups` by keyword.
+
+    Attributes:
+        num_groups: The number of sets of consecutive fields, which must divide C.
+    """
 
     num_groups: int = 4
 
@@ -71,7 +93,12 @@ class GroupNorm(_Norm):
 
 
 class LayerNorm(_Norm):
-    """Normalises each example over space, the group and all fields."""
+    """Normalises each example of `[..., H, W, G, C]` over space, orientations and all fields.
+
+    That is `GroupNorm` with one set. `flax.linen.LayerNorm` normalises over the last axis alone
+    unless it is given `reduction_axes=(-4, -3, -2, -1)`, and its `epsilon` is 1e-6 and not 1e-5.
+    It has the scale, bias, types and `epsilon` of `BatchNorm`.
+    """
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -79,7 +106,11 @@ class LayerNorm(_Norm):
 
 
 class InstanceNorm(_Norm):
-    """Normalises each field of each example over space and the group."""
+    """Normalises each field of each example of `[..., H, W, G, C]` over space and orientations.
+
+    That is `GroupNorm` with C sets, or `flax.linen.InstanceNorm` with an `epsilon` of 1e-5 and
+    not 1e-6. It has the scale, bias, types and `epsilon` of `BatchNorm`.
+    """
 
     @nn.compact
     def __call__(self, x: Array) -> Array:

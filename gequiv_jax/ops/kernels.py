@@ -39,12 +39,24 @@ def _moved(kernel: Array, element: int, group: Group) -> Array:
 
 @jax.jit(static_argnames="group")
 def expand_kernel(kernel: Array, group: GroupLike) -> Array:
-    """Stacks every moved copy of a base kernel into one ordinary kernel.
+    """Stacks every moved copy of a base kernel into one ordinary kernel. It is linear.
 
-    A lifting kernel `[k, k, Ci, Co]` gives `[k, k, Ci, G * Co]`, and a group kernel
-    `[k, k, G, Ci, Co]` gives `[k, k, G * Ci, G * Co]`. Copy `g` at position `p` and input
-    orientation `h` is `kernel[inverse(g) p, inverse(g) h]`. If the group leaves the pixel grid,
-    the kernel is first projected on a band-limited basis, which is what turns.
+    Copy `g` at position `p` and input orientation `h` is `kernel[inverse(g) p, inverse(g) h]`.
+    If the group leaves the pixel grid, the kernel is first projected on a band-limited basis
+    (Gaussian rings times circular harmonics), which is what turns.
+
+    Args:
+        kernel: A lifting kernel `[k, k, Ci, Co]`, or a group kernel `[k, k, G, Ci, Co]`.
+        group: A `Group` of order G, or its name.
+
+    Returns:
+        The stack: `[k, k, Ci, G * Co]` or `[k, k, G * Ci, G * Co]`.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> corner = np.array([[1.0, 0], [0, 0]]).reshape(2, 2, 1, 1)
+        >>> gx.ops.expand_kernel(corner, "p4")[:, :, 0].argmax(-1).tolist()
+        [[0, 3], [1, 2]]
     """
     group = groups.get(group)
     lifting, size = kernel.ndim == 4, kernel.shape[:2]
@@ -58,9 +70,16 @@ def expand_kernel(kernel: Array, group: GroupLike) -> Array:
 
 
 def kernel_copies(kernel: Array, group: GroupLike = "p4", lifting: bool = False) -> Array:
-    """Reads an ordinary `[k, k, Ci, Co]` kernel as a stack, and carries each copy back.
+    """Reads an ordinary kernel as a stack, and moves each copy back to where the base would lie.
 
-    Returns G base kernels on a new first axis. They are equal when the stack is hard.
+    Args:
+        kernel: `[k, k, G * Ci, G * Co]`, or if `lifting` `[k, k, Ci, G * Co]`.
+        group: A group of order G that stays on the grid, such as "p4" or "p4m".
+        lifting: Whether the layer reads an image, whose channels have no orientation.
+
+    Returns:
+        `[G, k, k, G, Ci, Co]`, or `[G, k, k, Ci, Co]`. The G base kernels are equal exactly when
+        the stack is hard, which is to say a result of `expand_kernel`.
     """
     group = groups.get(group)
     if not group.on_grid:

@@ -43,7 +43,18 @@ def scale_and_shift(x: Array, scale: Array, shift: Array) -> Array:
 
 
 def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
-    """Standardises each example over space, the group, and each of `num_groups` sets of fields."""
+    """`(x - mean) / sqrt(variance + epsilon)`, for each example and each set of fields.
+
+    The statistics span space and the orientations, so it is equivariant.
+
+    Args:
+        x: A feature map `[..., H, W, G, C]`.
+        num_groups: The number of sets of consecutive fields, which must divide C.
+        epsilon: Added to the variance.
+
+    Returns:
+        An array of the shape of `x`, in at least single precision.
+    """
     shapes.check_features(x)
     if num_groups < 1 or x.shape[-1] % num_groups:
         raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from gequiv_jax import shapes
-from gequiv_jax.ops.sampling import Padding, Sampling, Size, sample
+from gequiv_jax.ops.sampling import Padding, PoolPadding, Sampling, Size, sample
 
 
 def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
@@ -96,14 +96,33 @@ def max_pool(
     x: Array,
     window: Size = 2,
     strides: Size | None = None,
-    padding: Padding = "VALID",
+    padding: PoolPadding = "VALID",
     *,
     centered: bool = True,
     lifted: bool = True,
 ) -> Array:
-    """The maximum over each window of a feature map, or of an image if not `lifted`.
+    """The maximum over each window. It is equivariant at every size, and padding never wins.
 
-    Strides default to the window. Equivariant at every size; padding never wins.
+    Windows lie symmetrically about the middle. Where an odd number of pixels is left over, each
+    grows by one pixel to make that possible.
+
+    Args:
+        x: A feature map `[..., H, W, G, C]`, or if not `lifted` an image `[..., H, W, C]`.
+        window: One size, or one for each axis.
+        strides: By default the window's size. In Flax the default is 1.
+        padding: "VALID", "SAME", or a number of pixels for both sides.
+        centered: If False, samples from the corner as Flax does, which is not equivariant at
+            every size.
+        lifted: Whether `x` has a group axis.
+
+    Returns:
+        Floats with the axes of `x`, of the size that Flax gives.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> row = np.arange(5.0).reshape(1, 5, 1)
+        >>> gx.ops.max_pool(row, (1, 2), lifted=False).ravel().tolist()
+        [2.0, 4.0]
     """
 
     def along(x: Array, axis: int, sampling: Sampling, size: int, stride: int) -> Array:
@@ -117,12 +136,27 @@ def avg_pool(
     x: Array,
     window: Size = 2,
     strides: Size | None = None,
-    padding: Padding = "VALID",
+    padding: PoolPadding = "VALID",
     *,
     centered: bool = True,
     lifted: bool = True,
 ) -> Array:
-    """As `max_pool`, with the mean. Padding does not dilute it."""
+    """The mean over each window, which lies as in `max_pool`.
+
+    Padding does not count towards the mean, as with `count_include_pad=False` in Flax.
+
+    Args:
+        x: A feature map `[..., H, W, G, C]`, or if not `lifted` an image `[..., H, W, C]`.
+        window: One size, or one for each axis.
+        strides: By default the window's size. In Flax the default is 1.
+        padding: "VALID", "SAME", or a number of pixels for both sides.
+        centered: If False, samples from the corner as Flax does, which is not equivariant at
+            every size.
+        lifted: Whether `x` has a group axis.
+
+    Returns:
+        Floats with the axes of `x`, of the size that Flax gives.
+    """
 
     def along(x: Array, axis: int, sampling: Sampling, size: int, stride: int) -> Array:
         return _weighted_mean(x, axis, sampling, np.ones(size + sampling.widened), stride)
@@ -131,9 +165,19 @@ def avg_pool(
 
 
 def blur_pool(x: Array, strides: Size = 2, sigma: float = 0.7, *, lifted: bool = True) -> Array:
-    """Anti-aliased pooling: a Gaussian blur of `sigma` pixels, sampled as "SAME" would be.
+    """Anti-aliased pooling: a Gaussian blur, sampled symmetrically about the middle.
 
-    The blur is round, so it also suits rotations that leave the grid.
+    The blur is round, so it also suits turns off the grid. It is cut off at about `2 * sigma`, and
+    at the edge it averages the pixels inside alone.
+
+    Args:
+        x: A feature map `[..., H, W, G, C]`, or if not `lifted` an image `[..., H, W, C]`.
+        strides: One number, or one for each axis.
+        sigma: The blur's standard deviation, in pixels of the input.
+        lifted: Whether `x` has a group axis.
+
+    Returns:
+        Floats with the axes of `x`, and `ceil(H / stride)` rows.
     """
     if sigma <= 0:
         raise ValueError(f"Expected a positive sigma, got {sigma}.")

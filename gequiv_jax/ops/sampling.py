@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 Size = int | Sequence[int]
-Padding = Literal["SAME", "VALID", "CIRCULAR", "REFLECT"] | int | Sequence[int | Sequence[int]]
+PoolPadding = Literal["SAME", "VALID"] | int | Sequence[int | Sequence[int]]
+Padding = PoolPadding | Literal["CIRCULAR", "REFLECT"]
 
 
 class Sampling(NamedTuple):

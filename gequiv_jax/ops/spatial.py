@@ -1,5 +1,7 @@
 """Resizing and masking about the middle of a map."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +10,21 @@ from jax import Array
 from gequiv_jax import shapes
 from gequiv_jax.ops.sampling import Size
 
+ResizeMethod = Literal["linear", "cubic"]
 
-def resize(x: Array, size: Size, method: str = "linear", *, lifted: bool = True) -> Array:
-    """Resizes a feature map, or an image if not `lifted`, to exactly `size`. Equivariant."""
+
+def resize(x: Array, size: Size, method: ResizeMethod = "linear", *, lifted: bool = True) -> Array:
+    """Resizes about the middle, as `jax.image.resize` does, which is equivariant.
+
+    Args:
+        x: A feature map `[..., H, W, G, C]`, or if not `lifted` an image `[..., H, W, C]`.
+        size: The exact size of the result: one number, or `(height, width)`.
+        method: "linear" or "cubic". Both filter when they shrink.
+        lifted: Whether `x` has a group axis.
+
+    Returns:
+        Floats with the axes of `x`.
+    """
     if method not in ("linear", "cubic"):
         raise ValueError(
             f"Expected the method 'linear' or 'cubic', got {method!r}. (Nearest neighbours break "
@@ -26,9 +40,16 @@ def resize(x: Array, size: Size, method: str = "linear", *, lifted: bool = True)
 
 
 def disk_mask(images: Array, softness: float = 1.0) -> Array:
-    """Fades `[..., H, W, C]` to zero at the inscribed circle, over `softness` pixels.
+    """Fades images to zero at their inscribed circle, beyond which a turn off the grid loses them.
 
-    The corners are the one part of an image that a rotation off the grid cannot keep.
+    At a depth `d` inside the circle the mask is `sin(pi / 2 * min(d / softness, 1)) ** 2`.
+
+    Args:
+        images: `[..., H, W, C]`.
+        softness: The width of the fade in pixels; 0 gives a sharp edge.
+
+    Returns:
+        Floats of the same shape.
     """
     shapes.check_images(images)
     if softness < 0:

@@ -2,10 +2,13 @@
 
 import functools
 import math
+from typing import Literal
 
 import numpy as np
 
-from gequiv_jax.orim.families import FAMILIES, indices, radial
+from gequiv_jax.orim.families import FAMILIES, FamilyName, indices, radial
+
+Disk = Literal["outer", "inner"]
 
 # A pixel on the rim counts as inside, whichever way its radius rounds.
 RIM = 1 + 1e-6
@@ -14,7 +17,7 @@ RIM = 1 + 1e-6
 CORE = 0.5
 
 
-def disk_radius(size: tuple[int, ...], disk: str, radius: float | None) -> float:
+def disk_radius(size: tuple[int, ...], disk: Disk, radius: float | None) -> float:
     """The radius in pixels: as given, or that of the "outer" or "inner" disk."""
     if disk not in ("outer", "inner"):
         raise ValueError(f"Expected the disk 'outer' or 'inner', got {disk!r}.")
@@ -25,7 +28,7 @@ def disk_radius(size: tuple[int, ...], disk: str, radius: float | None) -> float
     return float(radius)
 
 
-def weights(family: str, order: int, radius: float) -> np.ndarray:
+def weights(family: FamilyName, order: int, radius: float) -> np.ndarray:
     """The factor of each moment: `(p + 1) / pi` times a pixel's area in the unit disk."""
     return np.array([p + 1 for p, _ in indices(family, order)]) / (np.pi * radius**2)
 
@@ -33,15 +36,27 @@ def weights(family: str, order: int, radius: float) -> np.ndarray:
 @functools.lru_cache(maxsize=8)
 def basis(
     size: tuple[int, int],
-    family: str,
+    family: FamilyName,
     order: int,
-    disk: str = "outer",
+    disk: Disk = "outer",
     center: tuple[float, float] | None = None,
     radius: float | None = None,
 ) -> np.ndarray:
-    """`R[p, q](r) * exp(i q theta)` at every pixel, zero outside the disk: `[H, W, K]`.
+    """The functions `R[p, q](r) * exp(i q theta)` at every pixel, and zero outside the disk.
 
-    `center` is `(row, column)`, by default the middle. `theta` is `atan2(row, column)` from it.
+    `r` is the distance from the centre over the radius, and `theta` is `atan2(row, column)` from
+    the centre.
+
+    Args:
+        size: `(H, W)`.
+        family: As in `moments`, like the remaining arguments.
+        order: The highest `p`.
+        disk: "outer" or "inner".
+        center: A tuple `(row, column)`; by default the middle.
+        radius: In pixels; by default that of the `disk`.
+
+    Returns:
+        A read-only complex128 NumPy array `[H, W, K]`, ordered as `indices` is.
     """
     pairs, radius = indices(family, order), disk_radius(size, disk, radius)
     row, column = center or ((size[0] - 1) / 2, (size[1] - 1) / 2)

@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev
 
 from gequiv_jax import backends
 from gequiv_jax.orim.basis import CORE, RIM, weights
-from gequiv_jax.orim.families import FAMILIES, indices, radial
+from gequiv_jax.orim.families import FAMILIES, FamilyName, indices, radial
 
 
 def safe_sqrt(squares: Array) -> Array:
@@ -21,7 +21,7 @@ def safe_sqrt(squares: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=8)
-def _coefficients(family: str, order: int) -> np.ndarray:
+def _coefficients(family: FamilyName, order: int) -> np.ndarray:
     """`[n, q, p]`: each radial function `R[p, q]` in Chebyshev polynomials `T[n](2 r - 1)`.
 
     Unlike powers of `r`, these do not cancel at high orders.
@@ -34,7 +34,7 @@ def _coefficients(family: str, order: int) -> np.ndarray:
 
 
 def moving_moments(
-    x: Array, family: str, order: int, center: Array, radius: float
+    x: Array, family: FamilyName, order: int, center: Array, radius: float
 ) -> tuple[Array, Array]:
     """The real and imaginary moments `[..., C, K]` about `center`, which is `[..., C, 2]`.
 

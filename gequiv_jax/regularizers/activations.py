@@ -16,7 +16,17 @@ def responses(
     group: GroupLike = "p4",
     upright: Array | None = None,
 ) -> list[Array]:
-    """`layers(g images)` for each element `g`. Pass `upright` if `layers(images)` is at hand."""
+    """`F(g x)` for each element `g` of a group: what `fixed` and `learn` compare.
+
+    Args:
+        layers: `F`, from images to ordinary channels `[..., h, w, G * C]`.
+        images: `x`, `[..., H, W, Ci]`.
+        group: A `Group` of order G, or its name.
+        upright: `layers(images)`, if that is at hand, to save a pass.
+
+    Returns:
+        A list of G maps, the upright one first.
+    """
     moved = groups.orbit(images, group)[1:]
     return [layers(images) if upright is None else upright, *map(layers, moved)]
 
@@ -33,9 +43,14 @@ def _check_count(maps: Sequence[Array], group: groups.Group) -> None:
 
 
 def fixed(maps: Sequence[Array], group: GroupLike = "p4") -> Array:
-    """The sum over `g` of the mean squared difference of `F(g x)` and `g F(x)`.
+    """`sum(mean((F(g x) - g F(x)) ** 2))` over the elements `g`, where `g` also shifts channels.
 
-    `maps` are the `responses`, each `[..., H, W, G * C]`.
+    Args:
+        maps: The G `responses`, each `[..., H, W, G * C]`.
+        group: A `Group` of order G, or its name.
+
+    Returns:
+        A scalar, which is 0 for equivariant layers.
     """
     group = groups.get(group)
     _check_count(maps, group)
@@ -47,15 +62,35 @@ def fixed(maps: Sequence[Array], group: GroupLike = "p4") -> Array:
 
 
 def channel_shift(channels: int) -> Array:
-    """The matrix `M` for which `y @ M` shifts channels as a quarter turn does."""
+    """The permutation `M` for which `y @ M` shifts channels as a quarter turn does under p4.
+
+    Args:
+        channels: `4 * C`.
+
+    Returns:
+        A float32 matrix `[channels, channels]`.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> (np.arange(4) @ gx.regularizers.channel_shift(4)).tolist()
+        [3.0, 0.0, 1.0, 2.0]
+    """
     blocks = ops.split_group(np.eye(channels, dtype=np.float32), "p4")  # type: ignore[arg-type]
     return jnp.asarray(np.roll(blocks, 1, axis=1).reshape(channels, channels))
 
 
 def learn(maps: Sequence[Array], matrix: Array) -> Array:
-    """As `fixed`, between the four successive quarter turns, with `matrix` moving the channels.
+    """As `fixed` under p4, but a learned matrix says how the channels move.
 
-    Train the matrix with the model, starting from `channel_shift`.
+    With `r` a quarter turn of the pixels, it is the sum over `k` from 0 to 3 of
+    `mean((maps[(k + 1) % 4] - r maps[k] @ matrix) ** 2)`.
+
+    Args:
+        maps: The four `responses`, each `[..., H, W, C]`.
+        matrix: `[C, C]`. Train it with the model, starting from `channel_shift`.
+
+    Returns:
+        A scalar.
     """
     _check_count(maps, groups.get("p4"))
     channels = maps[0].shape[-1]

@@ -16,10 +16,24 @@ def _precise(x: Array) -> Array:
 
 
 def decay(kernel: Array, lifting: bool = False, group: GroupLike = "p4") -> Array:
-    """The sum over filters and pairs of their copies of the squared difference.
+    """`sum(|a[i, g] - a[i, h]| ** 2)` over filters `i` and pairs `g < h` of their copies.
 
-    That is G times the squared distance to the nearest hard stack. `lifting` marks the layer
-    that reads the image, whose input channels do not shift as it turns.
+    `a[i, g]` is copy `g` of filter `i`, moved back by `ops.kernel_copies`. The sum is G times the
+    squared distance to the nearest hard stack.
+
+    Args:
+        kernel: An ordinary kernel `[k, k, G * Ci, G * Co]`, or if `lifting` `[k, k, Ci, G * Co]`.
+        lifting: Whether the layer reads the image, whose channels do not shift as it turns.
+        group: A group of order G that stays on the grid.
+
+    Returns:
+        A scalar of at least single precision, which is exactly 0 for a hard stack.
+
+    Example:
+        >>> import numpy as np, gequiv_jax as gx
+        >>> hard = gx.ops.expand_kernel(np.arange(9.0).reshape(3, 3, 1, 1), "p4")
+        >>> float(gx.regularizers.decay(hard, lifting=True))
+        0.0
     """
     copies = ops.kernel_copies(_precise(kernel), group, lifting)
     copies = copies - copies[0]  # so that a hard stack gives exactly zero
@@ -27,9 +41,17 @@ def decay(kernel: Array, lifting: bool = False, group: GroupLike = "p4") -> Arra
 
 
 def align(kernel: Array, lifting: bool = False, group: GroupLike = "p4") -> Array:
-    """The sum over filters of the mean over pairs of copies of `(1 - a . b) ** 2`.
+    """The sum over filters `i` of the mean of `(1 - a[i, g] . a[i, h]) ** 2` over all `g` and `h`.
 
-    It is zero for a hard stack whose filters have unit norm.
+    `a[i, g]` is copy `g` of filter `i`, moved back by `ops.kernel_copies`.
+
+    Args:
+        kernel: An ordinary kernel `[k, k, G * Ci, G * Co]`, or if `lifting` `[k, k, Ci, G * Co]`.
+        lifting: Whether the layer reads the image, whose channels do not shift as it turns.
+        group: A group of order G that stays on the grid.
+
+    Returns:
+        A scalar, which is 0 for a hard stack whose filters have unit norm.
     """
     copies = ops.kernel_copies(_precise(kernel), group, lifting)
     copies = copies.reshape(len(copies), -1, copies.shape[-1])
@@ -38,12 +60,28 @@ def align(kernel: Array, lifting: bool = False, group: GroupLike = "p4") -> Arra
 
 
 def comp(residue: Array) -> Array:
-    """The squared norm of a residue, for a kernel stored as `expand_kernel(base) + residue`."""
+    """`sum(residue ** 2)`, for a kernel that is stored as `expand_kernel(base) + residue`.
+
+    Args:
+        residue: Of any shape, such as the parameter of `nn.SoftConv(tying="residue")`.
+
+    Returns:
+        A scalar of at least single precision.
+    """
     return jnp.square(_precise(residue)).sum()
 
 
 def project(kernel: Array, lifting: bool = False, group: GroupLike = "p4") -> Array:
-    """The hard stack nearest to a kernel, in the same shape."""
+    """The hard stack nearest to a kernel: that of the mean of its copies, each moved back.
+
+    Args:
+        kernel: An ordinary kernel `[k, k, G * Ci, G * Co]`, or if `lifting` `[k, k, Ci, G * Co]`.
+        lifting: Whether the layer reads the image, whose channels do not shift as it turns.
+        group: A group of order G that stays on the grid.
+
+    Returns:
+        A kernel of the same shape, whose `decay` is 0.
+    """
     return ops.expand_kernel(ops.kernel_copies(kernel, group, lifting).mean(0), group)
 
 
@@ -55,10 +93,17 @@ def over_layers(
     lifting: str | None,
     group: GroupLike = "p4",
 ) -> Array:
-    """The sum of `decay` or `align` over the kernels of some layers of a parameter tree.
+    """The sum of a penalty over the kernels of some layers of a parameter tree.
 
-    Layers are paths, such as "Conv_0" or "stem/Conv_1". `lifting` names the one among them
-    that reads the image, or is None if none does.
+    Args:
+        penalty: `decay`, `align`, or any function with their arguments.
+        params: A model's "params".
+        layers: Paths in that tree, such as "Conv_0" or "stem/Conv_1".
+        lifting: The one among them that reads the image, or None if none does.
+        group: A group that stays on the grid.
+
+    Returns:
+        A scalar.
     """
     flat = traverse_util.flatten_dict(dict(params), sep="/")
     kernels = {k.removesuffix("/kernel"): v for k, v in flat.items() if k.endswith("/kernel")}

@@ -25,9 +25,11 @@ def test_table_multiplies_as_the_matrices_do(name):
 
 def test_actions_compose():
     group, x = groups.get("p4m"), normal(3, 4, 8, 2)
+    orbit = jax.jit(lambda x: [groups.act_on_features(x, g, group) for g in range(8)])
+    once = orbit(x)
+    assert len({y.tobytes() for y in once}) == 8
     for g, h in np.ndindex(8, 8):
-        twice = groups.act_on_features(groups.act_on_features(x, h, group), g, group)
-        np.testing.assert_array_equal(twice, groups.act_on_features(x, group.table[g, h], group))
+        np.testing.assert_array_equal(orbit(once[h])[g], once[group.table[g, h]])
 
 
 def test_rotation_is_anticlockwise_and_agrees_with_scipy():
@@ -48,3 +50,14 @@ def test_groups_are_values():
 def test_unknown_group(name):
     with pytest.raises(ValueError, match=f"Expected a group .* got '{name}'"):
         groups.get(name)
+
+
+def test_at_most_360_rotations():
+    assert groups.get("d360").order == 720
+    with pytest.raises(ValueError, match="at most 360 rotations, got 100000"):
+        groups.get("c100000")
+
+
+def test_an_empty_batch_can_be_moved():
+    moved = jax.eval_shape(lambda x: groups.act_on_features(x, 9, "d8"), normal(0, 4, 4, 16, 2))
+    assert moved.shape == (0, 4, 4, 16, 2)

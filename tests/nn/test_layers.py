@@ -25,7 +25,7 @@ LAYERS = {
     "mean pool": (nn.AvgPool(), "features", "features"),
     "blur pool": (nn.BlurPool(), "features", "features"),
     "resize": (nn.Resize(9), "features", "features"),
-    "restrict": (nn.Restrict("p4m", "p4m"), "features", "features"),
+    "restrict": (nn.Restrict("p4m", "p4"), "features", "features"),
     "group pool": (nn.GroupPool(), "features", "image"),
     "mask": (nn.DiskMask(), "image", "image"),
     "moments": (nn.MomentReadout(), "features", "invariant"),
@@ -43,8 +43,13 @@ def test_equivariant_at_batch_one_after_pickling(name):
     layer, inputs, outputs = LAYERS[name]
     copy, x = pickle.loads(pickle.dumps(layer)), sample(inputs)
     assert hash(copy) == hash(layer)
-    group = getattr(layer, "group", "p4m")
-    gx.assert_equivariant(applied(copy, x), x, group, inputs=inputs, outputs=outputs)
+    group = getattr(layer, "subgroup", getattr(layer, "group", "p4m"))
+    function = applied(copy, x)
+    if name == "restrict":  # its two sides have different groups, so the check starts from an image
+        x, lift = normal(1, 6, 6, 1), applied(nn.LiftingConv(4, group="p4m"), normal(1, 6, 6, 1))
+        gx.assert_equivariant(lambda x: function(lift(x)), x, group)
+    else:
+        gx.assert_equivariant(function, x, group, inputs=inputs, outputs=outputs)
 
 
 @every_layer
@@ -54,7 +59,42 @@ def test_no_batch_axis_two_and_vmap(name):
     function = applied(layer, x)
     both = function(x)
     assert_close(jax.vmap(function)(x), both)
-    assert_close(function(x[1, 0]), both[1, 0])
+    assert_close(function(x[1, 0]), np.asarray(both)[1, 0])
+
+
+@every_layer
+def test_an_empty_batch(name):
+    layer, inputs, _ = LAYERS[name]
+    x = sample(inputs)
+    variables = random_variables(layer, x)
+    pull = jax.jit(lambda v, x: (y := layer.apply(v, x), jax.vjp(layer.apply, v, x)[1](y)[1]))
+    y, dx = jax.eval_shape(pull, variables, x[:0])
+    assert y.shape == (0, *jax.eval_shape(layer.apply, variables, x).shape[1:])
+    assert dx.shape == x[:0].shape and pull.lower(variables, x[:0])
+
+
+def test_an_empty_batch_in_training():
+    model = flax.linen.Sequential([nn.BatchNorm(use_running_average=False), nn.Dropout(0.5, False)])
+    x = sample("features")[:0]
+    assert jax.jit(model.init_with_output)(jax.random.key(0), x)[0].shape == x.shape
+
+
+@pytest.mark.parametrize(
+    ("layer", "inputs", "measured"),
+    [
+        (nn.LiftingConv(2, 3, "c8"), "image", 0.0217),
+        (nn.LiftingConv(2, 7, "c5"), "image", 0.011),
+        (nn.LiftingConv(2, 4, "c12", strides=2), "image", 0.0079),
+        (nn.GroupConv(2, 5, "c8"), "features", 0.0125),
+        (nn.GroupConv(2, 5, "d8"), "features", 0.0126),
+        (nn.GroupConvTranspose(2, 5, "c8"), "features", 0.0134),
+    ],
+)
+def test_errors_off_the_grid_stay_near_their_measured_values(layer, inputs, measured):
+    x = normal(12, 16, 16, *[gx.groups.get(layer.group).order] * (inputs == "features"), 2)
+    with gx.backend("xla"):
+        report = gx.assert_equivariant(applied(layer, x), x, layer.group, inputs=inputs)
+    assert report.off_grid_error == pytest.approx(measured, rel=0.1)
 
 
 @every_layer
@@ -72,6 +112,7 @@ def test_types_are_kept_and_gradients_finite(name, dtype):
 
 
 @pytest.mark.parametrize(("scale", "bias"), [(True, True), (False, True), (True, False)])
+@pytest.mark.quick
 def test_batch_norm_matches_flax_and_is_equivariant(scale, bias):
     options = {"use_running_average": False, "use_scale": scale, "use_bias": bias, "momentum": 0.9}
     ours, x = nn.BatchNorm(**options), 3 + normal(3, 5, 5, 4, 2)
@@ -85,14 +126,16 @@ def test_batch_norm_matches_flax_and_is_equivariant(scale, bias):
         return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(variables["params"], x)
 
     assert_close(run(ours), run(flax.linen.BatchNorm(**options)), 3e-5)
-    gx.assert_equivariant(
-        lambda x: ours.apply(variables, x, mutable="batch_stats")[0], x, "p4", inputs="features"
-    )
+    function = jax.jit(lambda x: ours.apply(variables, x, mutable="batch_stats")[0])
+    gx.assert_equivariant(function, x, "p4", inputs="features")
 
 
-def test_batch_statistics_survive_a_large_mean():
+@pytest.mark.parametrize("backend", ["auto", "xla"])
+def test_batch_statistics_survive_a_large_mean(backend):
     x = 1e4 + normal(64, 4, 4, 4, 2)
-    assert_close(gx.ops.batch_statistics(x)[1], x.astype(float).var((0, 1, 2, 3)), 1e-3)
+    with gx.backend(backend):
+        variance = jax.jit(gx.ops.batch_statistics)(x)[1]
+    assert_close(variance, x.astype(float).var((0, 1, 2, 3)), 1e-3)
 
 
 def test_batch_norm_of_each_orientation_is_not_equivariant():
@@ -101,10 +144,17 @@ def test_batch_norm_of_each_orientation_is_not_equivariant():
     assert gx.diagnostics.equivariance_error(layer, x, "p4", inputs="features") > 0.1
 
 
-def test_group_norm_matches_flax():
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (nn.GroupNorm(num_groups=3), flax.linen.GroupNorm(3, epsilon=1e-5)),
+        (nn.LayerNorm(), flax.linen.LayerNorm(1e-5, reduction_axes=(-4, -3, -2, -1))),
+        (nn.InstanceNorm(), flax.linen.InstanceNorm(1e-5)),
+    ],
+)
+def test_other_norms_match_flax_as_their_docstrings_say(ours, theirs):
     x = normal(2, 5, 5, 4, 6)
-    theirs = flax.linen.GroupNorm(3, epsilon=1e-5)
-    assert_close(applied(nn.GroupNorm(num_groups=3), x)(x), applied(theirs, x)(x))
+    assert_close(applied(ours, x)(x), applied(theirs, x)(x))
 
 
 @pytest.mark.parametrize("fields", [True, False])

@@ -1,5 +1,6 @@
 import functools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,7 +24,8 @@ def test_group_conv_is_the_sum_over_the_group():
     group, x, kernel = groups.get("p4m"), normal(5, 5, 8, 2), normal(3, 3, 8, 2, 3, seed=1)
     expected = np.zeros((3, 3, 8, 3))
     for g, o in np.ndindex(8, 3):
-        moved = np.asarray(groups.act_on_features(kernel[..., o], g, group))
+        turned = np.rot90(kernel[:, ::-1] if g >= 4 else kernel, g)
+        moved = turned[:, :, group.table[group.inverses[g]], :, o].transpose(1, 2, 0, 3)
         for i, j in np.ndindex(3, 3):
             expected[i, j, g, o] = (x[i : i + 3, j : j + 3] * moved).sum()
     assert_close(ops.group_conv(x, kernel, group, padding="VALID"), expected)
@@ -40,6 +42,9 @@ def test_group_conv_is_the_sum_over_the_group():
         ("p4", 7, (10, 11), {"strides": 2}),
         ("p4", 3, (10, 10), {"dilation": 2}),
         ("p4", 3, (10, 10), {"dilation": 2, "strides": 2}),
+        ("p4m", 4, (7, 8), {"strides": 2, "padding": "CIRCULAR"}),
+        ("p4", 3, (8, 8), {"strides": 2, "padding": "REFLECT"}),
+        ("p4", 1, (8, 8), {"strides": 4, "padding": "REFLECT"}),
         ("d1", 3, (6, 8), {"strides": (1, 2)}),
         ("c8", 5, (8, 9), {"strides": 2}),
         ("d8", 3, (8, 8), {}),
@@ -48,13 +53,15 @@ def test_group_conv_is_the_sum_over_the_group():
     ],
 )
 def test_equivariant(group, size, shape, options):
-    gx.assert_equivariant(two_layers(group, size, **options), normal(2, *shape, 2), group)
+    with gx.backend("xla"):  # tests/backends holds the tuned backend to this one
+        gx.assert_equivariant(two_layers(group, size, **options), normal(2, *shape, 2), group)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (7, 1)])
 def test_wide_layers_are_equivariant_on_the_fast_path(size, stride):
-    kernel, x = normal(size, size, 4, 32, 32), np.abs(normal(16, 14, 14, 4, 32))
+    kernel, x = normal(size, size, 4, 32, 32), np.abs(normal(4, 14, 14, 4, 32))
     layer = jax.jit(lambda x: ops.group_conv(x, kernel, "p4", stride))
+    assert "stablehlo.convolution" not in layer.lower(x).as_text()
     gx.assert_equivariant(layer, x, "p4", inputs="features")
 
 
@@ -75,6 +82,20 @@ def test_uncentred_sampling_is_xlas(padding, size):
     expected = lax.conv_general_dilated(x, kernel, (2, 3), padding, dimension_numbers=numbers)
     assert_close(ops.conv(x, kernel, (2, 3), padding, centered=False), expected)
     assert ops.conv(x, kernel, (2, 3), padding).shape == expected.shape
+
+
+@pytest.mark.parametrize("padding", ["CIRCULAR", "REFLECT"])
+@pytest.mark.parametrize(
+    ("size", "strides", "dilation", "centered"),
+    [((3, 5), 1, 1, True), ((3, 3), 1, 2, True), ((4, 3), (2, 3), 1, False), ((1, 1), 2, 1, False)],
+)
+def test_wrapping_and_reflecting_are_flaxs(padding, size, strides, dilation, centered):
+    x, kernel = normal(2, 8, 9, 2), normal(*size, 2, 2)
+    theirs = nn.Conv(2, size, strides, padding, kernel_dilation=dilation, use_bias=False)
+    ours = jax.jit(
+        lambda x: ops.conv(x, kernel, strides, padding, dilation=dilation, centered=centered)
+    )
+    assert_close(ours(x), jax.jit(theirs.apply)({"params": {"kernel": kernel}}, x))
 
 
 @pytest.mark.parametrize("size", [1, 3])

@@ -18,13 +18,12 @@ def test_group_pool_turns_as_an_image_and_one_orientation_does_not(mode):
 @pytest.mark.parametrize(("group", "subgroup"), [("c8", "p4"), ("d8", "p4m"), ("p4m", "d1")])
 def test_restriction_loses_nothing_and_keeps_the_subgroup(group, subgroup):
     kernel, x = normal(3, 3, 1, 2), normal(6, 6, 1)
-    lifted = ops.lifting_conv(x, kernel, group)
-    restricted = ops.restrict(lifted, group, subgroup)
+    lift = jax.jit(lambda x: ops.lifting_conv(x, kernel, group))
+    restrict = jax.jit(lambda y: ops.restrict(y, group, subgroup))
+    restricted = restrict(lift(x))
     assert restricted.shape[-2] == groups.get(subgroup).order
-    np.testing.assert_array_equal(np.sort(restricted, None), np.sort(lifted, None))
-    gx.assert_equivariant(
-        lambda x: ops.restrict(ops.lifting_conv(x, kernel, group), group, subgroup), x, subgroup
-    )
+    np.testing.assert_array_equal(np.sort(restricted, None), np.sort(lift(x), None))
+    gx.assert_equivariant(lambda x: restrict(lift(x)), x, subgroup)
 
 
 def test_restriction_needs_a_subgroup():

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import ops
@@ -24,10 +25,10 @@ def test_equivariant_and_padding_is_never_seen(pool, window, size):
 def test_uncentred_pooling_is_flaxs_and_not_equivariant():
     x = normal(2, 8, 8, 4)
     options = {"centered": False, "lifted": False}
-    layer = functools.partial(ops.max_pool, window=3, strides=2, padding="SAME", **options)
+    layer = jax.jit(lambda x: ops.max_pool(x, 3, 2, "SAME", **options))
     assert_close(layer(x), nn.max_pool(x, (3, 3), (2, 2), "SAME"))
     expected = nn.avg_pool(x, (3, 3), (2, 2), "SAME", count_include_pad=False)
-    assert_close(ops.avg_pool(x, 3, 2, "SAME", **options), expected)
+    assert_close(jax.jit(lambda x: ops.avg_pool(x, 3, 2, "SAME", **options))(x), expected)
     assert gx.diagnostics.equivariance_error(layer, x, "p4", outputs="image") > 0.1
 
 
@@ -36,7 +37,7 @@ def test_gradient_of_the_maximum_is_flaxs(window, padding):
     x = normal(2, 9, 8, 4)
     ours = functools.partial(ops.max_pool, centered=False, lifted=False)
     found, expected = (
-        jax.grad(lambda x, f=f: (f(x, (window,) * 2, (2, 2), padding) ** 2).sum())(x)
+        jax.jit(jax.grad(lambda x, f=f: (f(x, (window,) * 2, (2, 2), padding) ** 2).sum()))(x)
         for f in (ours, nn.max_pool)
     )
     assert_close(found, expected)
@@ -44,9 +45,9 @@ def test_gradient_of_the_maximum_is_flaxs(window, padding):
 
 @pytest.mark.parametrize("shape", [(8, 8), (9, 12)])
 def test_blur_is_equivariant_and_removes_a_checkerboard(shape):
-    gx.assert_equivariant(ops.blur_pool, normal(1, *shape, 8, 1), "p4m", inputs="features")
+    gx.assert_equivariant(jax.jit(ops.blur_pool), normal(1, *shape, 8, 1), "p4m", inputs="features")
     board = (-1.0) ** np.indices(shape).sum(0)[..., None]
-    assert np.abs(ops.blur_pool(board, lifted=False)).max() < 0.1
+    assert np.abs(jax.jit(functools.partial(ops.blur_pool, lifted=False))(board)).max() < 0.1
 
 
 @pytest.mark.parametrize("method", ["linear", "cubic"])
@@ -55,6 +56,18 @@ def test_resize(size, wanted, method):
     layer, x = functools.partial(ops.resize, size=wanted, method=method), normal(size, size, 8, 2)
     assert layer(x).shape == (wanted, wanted, 8, 2)
     gx.assert_equivariant(layer, x, "p4m", inputs="features")
+
+
+def test_blur_is_scipys_gaussian_over_the_pixels_inside():
+    x = normal(9, 9, 1)
+    blur = functools.partial(ndimage.gaussian_filter, sigma=0.7, mode="constant", radius=1)
+    expected = (blur(x[..., 0]) / blur(np.ones((9, 9))))[::2, ::2, None]
+    assert_close(jax.jit(functools.partial(ops.blur_pool, lifted=False))(x), expected)
+
+
+def test_only_convolutions_wrap_or_reflect():
+    with pytest.raises(ValueError, match=r"for a convolution, 'CIRCULAR' .* got 'REFLECT'"):
+        ops.max_pool(normal(4, 4, 4, 1), padding="REFLECT")
 
 
 def test_disk_mask_keeps_the_middle_and_clears_the_corners():

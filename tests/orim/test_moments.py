@@ -1,3 +1,4 @@
+import functools
 import math
 from fractions import Fraction
 
@@ -5,6 +6,7 @@ import jax
 import mahotas
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import orim
@@ -90,11 +92,16 @@ def test_agrees_with_mahotas():
 @families
 @pytest.mark.parametrize("central", [False, True])
 @pytest.mark.parametrize("shape", [(7, 7), (6, 9)])
-def test_magnitudes_are_invariant_and_phases_are_not(family, central, shape):
+def test_magnitudes_are_invariant(family, central, shape):
     x, arguments = normal(2, *shape, 3), (family, 5, "outer", central)
     gx.assert_equivariant(lambda x: orim.invariants(x, *arguments), x, "p4m", outputs="invariant")
-    with pytest.raises(AssertionError):
-        gx.assert_equivariant(lambda x: orim.moments(x, *arguments), x, "p4", outputs="invariant")
+
+
+@pytest.mark.parametrize("central", [False, True])
+def test_phases_are_not_invariant(central):
+    moments = functools.partial(orim.moments, family="zernike", order=5, central=central)
+    with pytest.raises(AssertionError, match="90 degrees"):
+        gx.assert_equivariant(moments, normal(2, 7, 7, 3), "p4", outputs="invariant")
 
 
 @families
@@ -105,23 +112,32 @@ def test_central_moments_ignore_shifts(family):
     assert gx.diagnostics.relative_error(*orim.invariants(both, family, 5)) > 0.05
 
 
+@pytest.mark.parametrize("brightness", [1e-12, 1e-25, 1e25])
+def test_central_moments_of_a_faint_or_bright_source_are_about_it(brightness):
+    x = np.pad(np.abs(normal(3, 3, 2)), [(1, 10), (9, 2), (0, 0)])
+    both = np.stack([x, np.float32(brightness) * x])
+    expected = [ndimage.center_of_mass(x[..., c]) for c in range(2)]
+    assert_close(jax.jit(orim.centroid)(both), np.array([expected] * 2))
+    usual, scaled = np.asarray(orim.invariants(both, "zernike", 5, central=True), float)
+    assert_close(scaled / brightness, usual)
+
+
 @families
 def test_order_100_is_stable_with_either_centre(family):
     x = normal(8, 8, 1)
-    moving = jax.jit(lambda x: orim.moments(x, family, 100, center=np.array([[3.5, 3.5]])))
-    assert_close(moving(x), orim.moments(x, family, 100), 1e-3)
-    assert np.isfinite(
-        jax.grad(lambda x: orim.invariants(x, family, 100, central=True).sum())(x)
-    ).all()
+    moving = orim.moments(x, family, 100, center=np.array([[3.5, 3.5]]))
+    assert_close(moving, orim.moments(x, family, 100), 1e-3)
+    gradient = jax.grad(lambda x: orim.invariants(x, family, 100, central=True).sum())
+    assert np.isfinite(jax.jit(gradient)(x)).all()
 
 
 @families
 @pytest.mark.parametrize("central", [False, True])
 def test_gradients_are_finite_at_zero_constant_and_symmetric_inputs(family, central):
-    x = np.zeros((4, 5, 5, 1), np.float32)
-    x[1], x[2, 2, 2], x[3, 0, 0] = 1, 1, 1e-30
+    x = np.zeros((6, 5, 5, 1), np.float32)
+    x[1], x[2, 2, 2], x[3:, 0, 0, 0] = 1, 1, (1e-30, 1e-37, 1e30)
     gradient = jax.grad(lambda x: orim.invariants(x, family, 5, central=central).sum())
-    assert np.isfinite(jax.vmap(gradient)(x)).all()
+    assert np.isfinite(jax.jit(gradient)(x)).all()
 
 
 @families
@@ -129,7 +145,7 @@ def test_central_gradient_matches_finite_differences(family, x64):
     x, direction = (normal(6, 6, 2, seed=seed, dtype=float) for seed in (0, 1))
     total = jax.jit(lambda x: orim.invariants(x, family, 4, central=True).sum())
     expected = (total(x + 1e-6 * direction) - total(x - 1e-6 * direction)) / 2e-6
-    assert_close(np.vdot(jax.grad(total)(x), direction), expected, 1e-6)
+    assert_close(np.vdot(jax.jit(jax.grad(total))(x), direction), expected, 1e-6)
 
 
 def test_fourier_mellin_is_continuous_as_the_centre_passes_a_pixel():
@@ -192,6 +208,7 @@ def test_contraction_asks_for_the_highest_precision():
         ((8, 8), ("zernike", 4), r"H, W, C.*\(8, 8\)"),
         ((8, 8, 1), ("hu", 4), "among zernike.*got 'hu'"),
         ((8, 8, 1), ("zernike", -1), "0 or more, got -1"),
+        ((8, 8, 1), ("zernike", 100000), "at most 200, got 100000"),
         ((8, 8, 1), ("zernike", 2, "middle"), "'outer' or 'inner', got 'middle'"),
     ],
 )

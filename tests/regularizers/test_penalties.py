@@ -31,6 +31,7 @@ def hard_stack(lifting, group="p4", seed=0, fields=2):
     return ops.expand_kernel(base, group)
 
 
+@jax.jit
 def block(kernels, x):
     return ops.conv(jax.nn.relu(ops.conv(x, kernels[0])), kernels[1])
 
@@ -41,8 +42,8 @@ def test_weight_penalties_equal_their_formulas(lifting):
     a = carried_back(kernel, lifting)
     decay = sum(((u - v) ** 2).sum() for f in a for u, v in itertools.combinations(f, 2))
     align = sum(np.mean([(1 - u @ v) ** 2 for u in f for v in f]) for f in a)
-    assert_close(regularizers.decay(kernel, lifting), decay)
-    assert_close(regularizers.align(kernel, lifting), align)
+    assert_close(jax.jit(regularizers.decay, static_argnums=1)(kernel, lifting), decay)
+    assert_close(jax.jit(regularizers.align, static_argnums=1)(kernel, lifting), align)
     assert_close(regularizers.comp(kernel), sum(w * w for w in kernel.ravel()))
 
 
@@ -50,10 +51,18 @@ def test_weight_penalties_equal_their_formulas(lifting):
 @pytest.mark.parametrize("group", ["p4", "p4m", "d1"])
 def test_hard_stacks_have_no_weight_penalty(lifting, group):
     stack = hard_stack(lifting, group)
-    assert regularizers.decay(stack, lifting, group) == 0
-    assert regularizers.align(stack, lifting, group) < 1e-10
-    assert regularizers.align(2 * stack, lifting, group) == pytest.approx(2 * 9)
-    assert regularizers.comp(stack - regularizers.project(stack, lifting, group)) < 1e-10
+
+    @jax.jit
+    def penalties(kernel):
+        residue = kernel - regularizers.project(kernel, lifting, group)
+        return *(
+            f(kernel, lifting, group) for f in (regularizers.decay, regularizers.align)
+        ), regularizers.comp(residue)
+
+    decay, align, comp = np.array(penalties(stack))
+    assert decay == 0 and align < 1e-10 and comp < 1e-10
+    assert penalties(2 * np.asarray(stack))[1] == pytest.approx(2 * 9)
+    assert min(np.array(penalties(normal(*stack.shape)))) > 1
 
 
 @both_kinds
@@ -75,8 +84,8 @@ def test_activation_penalties_equal_their_formulas():
         ((y[(k + 1) % 4] - np.rot90(y[k], 1, (1, 2)) @ matrix) ** 2).mean() for k in range(4)
     )
     maps = regularizers.responses(layers, x)
-    assert_close(regularizers.fixed(maps), fixed)
-    assert_close(regularizers.learn(maps, matrix), learn)
+    assert_close(jax.jit(regularizers.fixed)(maps), fixed)
+    assert_close(jax.jit(regularizers.learn)(maps, matrix), learn)
     assert fixed > 1
 
 
