@@ -11,6 +11,7 @@ from jax.sharding import AxisType, NamedSharding
 import gequiv_jax as gx
 from gequiv_jax import ops
 from gequiv_jax.backends.cpu import plans
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
 
 pytestmark = pytest.mark.quick

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import diagnostics
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import applied, normal, random_variables
 
 X = normal(4, 16, 16, 1)

@@ -8,6 +8,7 @@ import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import nn
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import applied, assert_close, normal, random_variables
 
 # Each layer, with how its input and output move.

@@ -9,6 +9,7 @@ from jax import lax
 
 import gequiv_jax as gx
 from gequiv_jax import groups, ops
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from gequiv_jax import groups, ops
 from gequiv_jax.ops.basis import ring_basis
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
 
 

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import ops
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
 
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import orim
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
 
 f = math.factorial

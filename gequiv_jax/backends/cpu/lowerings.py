@@ -60,14 +60,14 @@ def plain_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Laye
     return dx, dw
 
 
-def _ready(x: Array, tiled: bool) -> Array:
+def _ready(x: Array) -> Array:
     """A zero that exists only once `x` does.
 
     What depends on a kernel alone, XLA would make at the start of a step, for all layers at once.
     Added to the kernel, this delays that work until its result can stay in cache.
     """
-    # Unless a loop needs `x` whole, XLA may compute it a second time for the fence.
-    return fences.zero_after([x if tiled else x[0, 0, 0, 0]]).astype(x.dtype)
+    # Given the whole array, XLA may compute it a second time for the fence.
+    return fences.zero_after([x[0, 0, 0, 0]]).astype(x.dtype)
 
 
 def _stack(kernel: Array, ready: Array, conv: Convolution, plan: plans.Plan | None) -> Array:
@@ -86,7 +86,7 @@ def tuned(x: Array, kernel: Array, layer: Layer) -> Array:
         return plain(x, kernel, layer)
     conv, sizes = layer.conv, (len(x), layer.fan_in, layer.fan_out)
     tiled = not (layer.pointwise or plans.xla_is_faster(conv.axes, *sizes))
-    ready = _ready(x, tiled)
+    ready = _ready(x)
     stack = _stack(kernel, ready, conv, plans.choose(conv.axes, *sizes) if tiled else None)
     if tiled:
         return correlate(x, stack, None, ready, conv.axes)[0]
@@ -99,7 +99,7 @@ def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Lay
     """The gradients of the input and of the stack. The first is the adjoint convolution."""
     axes, fans = layer.conv.axes, (layer.fan_in, layer.fan_out)
     adjoint, backwards = (axes[0].adjoint(), axes[1].adjoint()), (len(dy), *fans[::-1])
-    ready, dx, dw = _ready(dy, True), None, None
+    ready, dx, dw = _ready(dy), None, None
     if kernel is not None:
         flipped = _flip(layer.conv.expand(kernel + ready))
         if x is not None and plans.gradients_share_tiles(*fans):
@@ -124,7 +124,7 @@ def tuned_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Laye
     if layer.pointwise:
         product = functools.partial(jnp.einsum, precision=conv.precision)
         if kernel is not None:
-            dx = product("nhwo,io->nhwi", dy, _stack(kernel, _ready(dy, False), conv, None)[0, 0])
+            dx = product("nhwo,io->nhwi", dy, _stack(kernel, _ready(dy), conv, None)[0, 0])
         if x is not None:
             dw = product("nhwo,nhwi->oi", dy, x).T[None, None]
     else:

@@ -47,7 +47,8 @@ def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
         # The stack of a constant can be made once, when the program is traced.
         kernel, conv = conv.expand(kernel), conv._replace(stack=None)
     # The default precision is that of this call, which may be over when the program is lowered.
-    precision = conv.precision or jax.config.jax_default_matmul_precision or lax.Precision.DEFAULT
+    default = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    precision = conv.precision or default or lax.Precision.DEFAULT
     conv = conv._replace(precision=tuple(precision) if isinstance(precision, list) else precision)
     fan_out = jax.eval_shape(functools.partial(xla.convolve, conv=conv), x, kernel).shape[3]
     return _conv_p.bind(x, kernel, layer=Layer(conv, kernel.shape, x.shape[3], fan_out))
@@ -124,8 +125,9 @@ def _pullback_shapes(dy: Any, *_: Any, layer: Layer, given: Given) -> list[Any]:
 
 def _pullback_jvp(primals: Any, tangents: Any, *, layer: Layer, given: Given) -> Any:
     found = _pullback_p.bind(*primals, layer=layer, given=given)
-    first = _pullback(tangents[0], *_spread(primals[1:], given), layer=layer)
-    second = _pullback(primals[0], *_spread(tangents[1:], given), layer=layer)
+    (x, kernel), (dx, dkernel) = _spread(primals[1:], given), _spread(tangents[1:], given)
+    first = _pullback(tangents[0], x, kernel, layer)
+    second = _pullback(primals[0], dx, dkernel, layer)
     parts = itertools.compress(zip(first, second, strict=True), given[::-1])
     changes = [[term for term in terms if term is not None] for terms in parts]
     return found, [
