@@ -7,6 +7,7 @@ import pytest
 import gequiv_jax as gx
 from gequiv_jax import diagnostics
 from gequiv_jax.data import digits
+from tests.compiling import unoptimised  # noqa: F401
 from tests.support import applied, assert_close, normal, random_variables
 
 X = normal(3, 12, 12, 2)
@@ -57,6 +58,7 @@ def test_audit_names_the_planted_fault(fault, broken):
     assert (report.layers[-1].error > 1e-4) == bool(fault)
 
 
+@pytest.mark.quick
 def test_audit_follows_a_restriction():
     layers = gx.nn.LiftingConv(2, 5, "c8"), gx.nn.Restrict("c8", "p4"), gx.nn.GroupConv(2)
     model = nn.Sequential(layers)
