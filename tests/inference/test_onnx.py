@@ -25,8 +25,8 @@ def pixels(*shape, dtype=np.uint8):
 
 def exported(function, images, tolerance=1e-4):
     """The model, once it is valid and agrees with JAX on batches of several sizes."""
+    data = to_onnx(function, images.shape[1:], images.dtype, {"classes": "a,é"})
     with gx.backend("xla"):
-        data = to_onnx(function, images.shape[1:], images.dtype, {"classes": "a,é"})
         expected = jax.jit(function)(images)
     onnx.checker.check_model(data, full_check=True)
     options = onnxruntime.SessionOptions()

@@ -54,6 +54,16 @@ def test_each_orientation_is_the_module_on_one_view():
     assert_close(jax.jit(orbit.apply)(variables, x), np.stack(expected, -2))
 
 
+def test_variables_stay_under_module_inside_another_module():
+    class Outer(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Orbit(Lopsided(parent=None), "p4", name="orbit")(x)
+
+    variables = jax.eval_shape(Outer().init, KEY, normal(1, 4, 6, 1))
+    assert [list(tree["orbit"]) for tree in variables.values()] == [["module"]] * 2
+
+
 def test_elements_off_the_grid_are_approximate():
     rows, columns = np.mgrid[-1:1:25j, -1:1:25j]
     x = np.exp(-12 * ((rows - 0.2) ** 2 + columns**2))[None, ..., None].astype(np.float32)

@@ -62,7 +62,7 @@ def to_onnx(
 
     Args:
         function: Maps raw images `[N, H, W, C]` to one array, and closes over its weights. It is
-            traced with a symbolic `N`, and must convolve with XLA's own primitive.
+            traced with a symbolic `N`, on the "xla" backend.
         image_shape: `(H, W, C)`.
         dtype: The type of the pixels, such as uint8, uint16 or float32.
         metadata: Text to store in the model's `metadata_props`.
@@ -82,7 +82,8 @@ def to_onnx(
         raise ValueError(f"Expected an image shape (H, W, C), got {tuple(image_shape)}.")
     (batch,) = jax.export.symbolic_shape("batch")
     graph, images = Graph(batch), Slot((batch, *map(int, image_shape)), np.dtype(dtype))
-    steps, logits = trace(function, images)
+    with gequiv_jax.backend("xla"):
+        steps, logits = trace(function, images)
     graph.node("Identity", _translate(graph, images, steps, logits))
     graph.nodes[-1].output[0] = OUTPUT
     inputs = [_describe(INPUT, images, images.dtype)]

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 FILE = "model.safetensors"
@@ -30,7 +31,7 @@ def _reason(error: Exception) -> str:
         return f"the hub has no public {FILE} under that name (HTTP {status})"
     if status:
         return f"the hub answered HTTP {status}"
-    return " ".join(f"{type(error).__name__}: {error}".split())[:120].rstrip(".")
+    return textwrap.shorten(f"{type(error).__name__}: {error}", 160).rstrip(".")
 
 
 def _from_hub(name: str) -> Path:
