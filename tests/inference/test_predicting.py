@@ -10,7 +10,7 @@ from scipy import special
 
 import gequiv_jax as gx
 from gequiv_jax import data, training
-from gequiv_jax.backends.cpu import chunks
+from gequiv_jax.backends.cpu import loops
 from tests.support import (
     CLASSES,
     assert_close,
@@ -99,13 +99,13 @@ def test_other_data_get_a_report_of_their_own(run, shapes_folder, tmp_path):
 
 @pytest.mark.quick
 def test_chunks_give_the_outputs_of_the_whole_batch(monkeypatch):
-    monkeypatch.setattr(chunks, "MAP_VALUES", 3 * 6 * 6 * 8)
+    monkeypatch.setattr(loops, "MAP_VALUES", 3 * 6 * 6 * 8)
     model, x = (
         gx.models.create("ringnet", "p4", stages=[[2]], stem_size=3, order=1),
         normal(11, 6, 6, 1),
     )
     variables, chunked = random_variables(model, x), gx.inference.chunked(model)
-    for function, loops in (chunked, True), (model.apply, False):
+    for function, looped in (chunked, True), (model.apply, False):
         equations = jax.make_jaxpr(function)(variables, x).eqns
-        assert any(e.primitive.name == "scan" for e in equations) == loops
+        assert any(e.primitive.name == "scan" for e in equations) == looped
     assert_close(jax.jit(chunked)(variables, x), jax.jit(model.apply)(variables, x))
