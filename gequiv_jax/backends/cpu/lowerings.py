@@ -1,6 +1,5 @@
 """What the primitives become: tuned code on a CPU, and the reference on any other platform."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -122,11 +121,12 @@ def tuned_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Laye
     if not layer.can_tile(dy.shape[0]):
         return plain_pullback(dy, x, kernel, layer)
     if layer.pointwise:
-        product = functools.partial(jnp.einsum, precision=conv.precision)
         if kernel is not None:
-            dx = product("nhwo,io->nhwi", dy, _stack(kernel, _ready(dy), conv, None)[0, 0])
+            matrix = _stack(kernel, _ready(dy), conv, None)[0, 0]
+            dx = jnp.tensordot(dy, matrix, (3, 1), precision=conv.precision)
         if x is not None:
-            dw = product("nhwo,nhwi->oi", dy, x).T[None, None]
+            pixels = 0, 1, 2
+            dw = jnp.tensordot(dy, x, (pixels, pixels), precision=conv.precision).T[None, None]
     else:
         dx, dw = _tiled_pullback(dy, x, kernel, layer)
     if dw is not None:
