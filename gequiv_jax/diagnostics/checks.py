@@ -123,8 +123,9 @@ def equivariance_error(
         The worst `relative_error` under the group's grid symmetries. A turn off the grid counts
         too, with its own error, if that exceeds its tolerance.
     """
-    exact, off_grid = _errors(function, x, groups.get(group), inputs, outputs)
-    limit = disks.tolerance_for(outputs != "invariant", off_grid_tolerance)
+    found = groups.get(group)
+    exact, off_grid = _errors(function, x, found, inputs, outputs)
+    limit = disks.tolerance_for(found, outputs != "invariant", off_grid_tolerance)
     return max([0.0, *exact.values(), *(e for e in off_grid.values() if e > limit)])
 
 
@@ -162,8 +163,9 @@ def assert_equivariant(
             `[..., H, W, G, C]`.
         outputs: How the result should move: as either of those, or not at all if "invariant".
         tolerance: The largest `relative_error` allowed on the grid.
-        off_grid_tolerance: The largest error allowed off it. By default 0.2, or 0.25 for an
-            invariant. Pass `math.inf` to judge the grid symmetries alone.
+        off_grid_tolerance: The largest error allowed off it. By default 0.2 for a map. For an
+            invariant it is 0.25, or 0.35 if the group has quarter turns, which catch plain nets by
+            themselves. Pass `math.inf` to judge the grid symmetries alone.
 
     Returns:
         A `Report` of what was tried.
@@ -179,7 +181,7 @@ def assert_equivariant(
     """
     found = groups.get(group)
     exact, off_grid = _errors(function, x, found, inputs, outputs)
-    limit = disks.tolerance_for(outputs != "invariant", off_grid_tolerance)
+    limit = disks.tolerance_for(found, outputs != "invariant", off_grid_tolerance)
     turns = [found.decompose(g)[1] for g in off_grid]
     tried = moves.describe(found, turns, f"{limit:g}")
     for errors, allowed in (exact, tolerance), (off_grid, limit):

@@ -19,8 +19,10 @@ from jax import Array
 from gequiv_jax.diagnostics.moves import RANKS, Kind, move_orientations
 from gequiv_jax.groups import Group
 
-# Just above the errors of our own layers and nets, which sampling, ReLU and pooling cause.
-MAP_TOLERANCE, VECTOR_TOLERANCE = 0.2, 0.25
+# Above the errors of our own nets, which sampling, ReLU, pooling and moments cause.
+MAP_TOLERANCE, VECTOR_TOLERANCE = 0.2, 0.35
+# Below those of plain nets, for groups that have no quarter turn to catch them on the grid.
+STRICT_VECTOR_TOLERANCE = 0.25
 # Shorter waves alias, and under longer ones every small kernel acts like a round one.
 WAVELENGTHS = np.geomspace(4, 8, 12)
 # Neither lies along the grid. Half an eighth of a turn apart (modulo quarter turns), they cannot
@@ -36,9 +38,13 @@ FLOOR = 1e-3
 Outputs = Mapping[str, np.ndarray]
 
 
-def tolerance_for(is_map: bool, given: float | None) -> float:
+def tolerance_for(group: Group, is_map: bool, given: float | None) -> float:
     """The tolerance that was given, or else the usual one for this kind of output."""
-    return (MAP_TOLERANCE if is_map else VECTOR_TOLERANCE) if given is None else given
+    if given is not None:
+        return given
+    if is_map:
+        return MAP_TOLERANCE
+    return STRICT_VECTOR_TOLERANCE if group.rotations % 4 else VECTOR_TOLERANCE
 
 
 def turns(group: Group) -> list[int]:

@@ -61,7 +61,9 @@ class Audit:
     @property
     def tried(self) -> str:
         """The moves that were tried, as a phrase."""
-        maps, others = (disks.tolerance_for(m, self.off_grid_tolerance) for m in (True, False))
+        maps, others = (
+            disks.tolerance_for(self.group, m, self.off_grid_tolerance) for m in (True, False)
+        )
         limits = f"{maps:g}" + f" ({others:g} for outputs without pixels)" * (maps != others)
         return moves.describe(self.group, self._turns, limits)
 
@@ -72,7 +74,7 @@ class Audit:
             row
             for row in self.layers
             if (row.off_grid_error or 0)
-            > disks.tolerance_for(len(row.shape) >= 4, self.off_grid_tolerance)
+            > disks.tolerance_for(self.group, len(row.shape) >= 4, self.off_grid_tolerance)
         ]
         return broken[0].name if broken else None
 
@@ -121,8 +123,8 @@ def audit(
         images: A few typical inputs `[N, H, W, C]`.
         group: A `Group` or its name.
         tolerance: The largest `relative_error` allowed on the grid.
-        off_grid_tolerance: The largest error allowed on smooth disks. By default 0.2 for a map, and
-            0.25 for an output without pixels.
+        off_grid_tolerance: The largest error allowed on smooth disks. The defaults are those of
+            `assert_equivariant`, with any output that has no pixels judged as an invariant.
         **model_kwargs: Passed on to the model, such as `train=False`.
 
     Returns:
