@@ -15,7 +15,7 @@ from experiments.runs import Record, Settings
 from gequiv_jax.cli import process
 
 _PROTOCOL = flags.DEFINE_enum("protocol", "reduced", ["reduced", "full"], "full is the paper's")
-_SEEDS = flags.DEFINE_integer("seeds", None, "replaces the protocol's number of seeds", 1)
+SEEDS = flags.DEFINE_integer("seeds", None, "replaces the protocol's number of seeds", 1)
 _SET = flags.DEFINE_string("set", "{}", "settings that replace the protocol's, as JSON")
 _ONLY = flags.DEFINE_multi_string("only", [], "train only the rows whose label holds this text")
 
@@ -42,20 +42,27 @@ def train(settings: Settings, seed: int, **options: Any) -> tuple[Record, Path]:
     return runs.train(_settings(settings, seed), **options)
 
 
-def run(script: str, rows: Mapping[str, Settings], seeds: int, **options: Any) -> Found:
-    """The records of each row's seeds. `options` go to `runs.train`.
+def once(
+    table: str, label: str, settings: Settings, measure: Callable[[], Record]
+) -> Record | None:
+    """A run's published record; or, unless `--only` leaves it out, a new one, published now."""
+    record = next((r for r in report.published(table) if r["settings"] == settings), None)
+    if record is None and any(text in label for text in _ONLY.value or [""]):
+        record = {"row": label, "settings": settings, **measure()}
+        report.publish(table, record)
+        print({k: v for k, v in record.items() if k != "settings"}, flush=True)
+    return record
 
-    A run whose figures are published is not trained again, and a new one is published at once.
-    """
+
+def run(script: str, rows: Mapping[str, Settings], seeds: int, **options: Any) -> Found:
+    """The records of each row's seeds, each run `once`. `options` go to `runs.train`."""
     found: Found = {label: [] for label in rows}
-    for seed, (label, settings) in itertools.product(range(_SEEDS.value or seeds), rows.items()):
-        known = report.published(name(script))
-        record = next((r for r in known if r["settings"] == _settings(settings, seed)), None)
-        if record is None and any(text in label for text in _ONLY.value or [""]):
-            record = {"row": label, **train(settings, seed, **options)[0]}
-            report.publish(name(script), record)
-            print({k: v for k, v in record.items() if k != "settings"}, flush=True)
-        if record is not None:
+    for seed, (label, own) in itertools.product(range(SEEDS.value or seeds), rows.items()):
+
+        def measure(own: Settings = own, seed: int = seed) -> Record:
+            return train(own, seed, **options)[0]
+
+        if record := once(name(script), label, _settings(own, seed), measure):
             found[label].append(record)
     return {label: records for label, records in found.items() if records}
 

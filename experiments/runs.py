@@ -28,7 +28,8 @@ Probe = Callable[[np.ndarray], np.ndarray]
 _DATA_FIELDS = "dataset", "data_dir", "data_seed", "validation_fraction", "train_size", "image_size"
 
 
-def _located(dataset: str) -> str:
+def located(dataset: str) -> str:
+    """A data set's local copy, if `--data` names one."""
     paths = dict(entry.split("=", 1) for entry in _DATA.value)
     if dataset.startswith("rotated_mnist") and dataset not in paths and "mnist" in paths:
         return f"{dataset}:{paths['mnist']}"
@@ -76,7 +77,7 @@ def train(
 
     The run itself sees test images only if there are no validation images to measure on.
     """
-    config = training.Config(**{**settings, "dataset": _located(settings.get("dataset", ""))})
+    config = training.Config(**{**settings, "dataset": located(settings.get("dataset", ""))})
     dataset = _dataset(training.Config(**{f: getattr(config, f) for f in _DATA_FIELDS}), change)
     if not len(getattr(dataset, split)):
         raise ValueError(f"{config.dataset} has no {split} images. Set a validation_fraction.")
@@ -96,5 +97,5 @@ def train(
     finally:
         jax.clear_caches()
     for fact in "equivariance_measure", "equivariance_measure_noise", "parameters", *facts:
-        figures[fact] = summary[fact]
+        figures[fact] = summary[fact] or 0
     return record | {"scored_on": split} | {k: round(v, 5) for k, v in figures.items()}, folder

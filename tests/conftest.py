@@ -81,3 +81,16 @@ def finished_run(shared, shapes_folder, private_cache):
 def run(finished_run, tmp_path):
     """A copy of a finished run on the folder of shapes."""
     return shutil.copytree(finished_run, tmp_path / "finished")
+
+
+@pytest.fixture
+def unoptimised():
+    """Skips most of XLA's optimisation, for tests whose time is nearly all compilation.
+
+    Not for training whole models: under jax 0.12 it can spoil the gradient of a maximum.
+    """
+    setting = "jax_disable_most_optimizations"
+    before = jax.config.values[setting]
+    jax.config.update(setting, True)
+    yield
+    jax.config.update(setting, before)

@@ -29,15 +29,21 @@ def _config_flags() -> list[Flag]:
 
 
 _UNFINISHED: Flag = ("unfinished", bool, "use the latest checkpoint of a run that has not ended")
+_VIEWS: Flag = (
+    "views",
+    str,
+    "of a pretrained run: all, or the one canonical view, which is faster",
+)
 _INPUTS: list[Flag] = [
     (
         "scale",
         float,
-        "factor from the images' values to those of training; 1 takes them as they are",
+        "factor from the images' values to training's; 1 takes them as they are",
     ),
     ("resize", bool, "accept images far larger or smaller than those of training"),
     ("axes", str, "where unlabelled bands lie: CYX, YXC"),
     _UNFINISHED,
+    _VIEWS,
 ]
 COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "train": (
@@ -70,8 +76,12 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         [("group", str, "the group to check, if not the model's own"), _UNFINISHED],
     ),
     "export": (
-        "Write the model as one file that needs JAX alone",
-        [("output", str, "the file to write [WORKDIR/model.jaxexport]"), _UNFINISHED],
+        "Write the model as one file, for JAX alone or for ONNX",
+        [
+            ("output", str, "a .jaxexport or .onnx file [WORKDIR/model.jaxexport]"),
+            _UNFINISHED,
+            _VIEWS,
+        ],
     ),
 }
 _SHARED: list[Flag] = [

@@ -66,7 +66,8 @@ def _audit(workdir: str, **given: Any) -> int:
 
 def _export(workdir: str, **given: Any) -> int:
     path = training.export_run(workdir, **given)
-    print(f"Wrote {path}, and its classes and input format to {path.name}.json")
+    beside = f", and its classes and input format to {path.name}.json"
+    print(f"Wrote {path}{beside * (path.suffix.lower() != '.onnx')}")
     return 0
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from gequiv_jax.data import splitting
-from gequiv_jax.data.dataset import Dataset, Part, Source, Split, Stream
+from gequiv_jax.data.dataset import SPLITS, Dataset, Part, Source, Split, Stream
 from gequiv_jax.data.fitting import Surveys, fitted
 from gequiv_jax.data.preprocessing import Preprocessing
 from gequiv_jax.data.survey import fingerprint, survey
@@ -60,7 +60,7 @@ def _copies(source: Source, surveys: Surveys) -> Iterator[str]:
     keys = surveys["train"].keys
     if repeated := len(keys) - len(np.unique(keys)):
         yield f"{repeated:,} images are copies of others, and stay in the same split as those."
-    for first, second in itertools.combinations(surveys, 2):
+    for first, second in itertools.combinations(filter(surveys.__contains__, SPLITS), 2):
         if len(shared := np.flatnonzero(np.isin(surveys[second].keys, surveys[first].keys))):
             yield (
                 f"The given {first} and {second} splits share images: {len(shared):,} of the "

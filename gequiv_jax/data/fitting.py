@@ -64,7 +64,7 @@ def fitted(
     dtype = np.result_type(*set(train.dtypes.tolist())).name
     brightness = Brightness.of(train.levels[train.dtypes == dtype])
     sides = np.sqrt(train.shapes[:, :2].prod(1))
-    reading = source.reading
+    sizes, reading = np.unique(train.shapes[:, :2], axis=0), source.reading
     if channels in (2, 4):  # so that a last band that happens to look like a cut-out is kept
         reading = dataclasses.replace(reading, read_as="bands")
     found = Preprocessing(
@@ -73,6 +73,7 @@ def fitted(
         full_scale(dtype, brightness),
         reading=reading,
         brightness=brightness,
+        native=(int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) == 1 else None,
         sides=(float(sides.min()), float(sides.max())),
     )
     for split, seen in () if image_size else surveys.items():

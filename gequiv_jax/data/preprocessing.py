@@ -36,6 +36,7 @@ class Preprocessing:
         gains: The factor for each other type of image that training met.
         brightness: The peaks of the training images.
         sides: The least and greatest `sqrt(H * W)` of the training images as they came.
+        native: Their `(H, W)`, if all had the same.
         extremes: Their least and greatest value.
     """
 
@@ -49,6 +50,7 @@ class Preprocessing:
     gains: tuple[tuple[str, float], ...] = ()
     brightness: Brightness | None = None
     sides: tuple[float, float] | None = None
+    native: tuple[int, int] | None = None
     extremes: tuple[float, float] | None = None
 
     def usual_gain(self, dtype: str) -> float:

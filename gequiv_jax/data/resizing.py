@@ -27,6 +27,15 @@ def _along_rows(values: np.ndarray, taps: np.ndarray, weights: np.ndarray) -> np
     return total
 
 
+def matrices(size: tuple[int, ...], wanted: tuple[int, ...]) -> list[np.ndarray]:
+    """`contain` as a matrix `[wanted, size]` for each axis, to apply to `pixels - fill`."""
+    step, found = max(size[0] / wanted[0], size[1] / wanted[1]), []
+    for old, new in zip(size, wanted, strict=True):
+        taps, weights, factor = _triangles(old, new, step)
+        found.append(_along_rows(np.eye(old)[..., None], taps, weights)[..., 0] * factor[:, None])
+    return found
+
+
 def contain(pixels: np.ndarray, size: tuple[int, int], fill: np.ndarray) -> np.ndarray:
     """Scales `[H, W, C]` until it just fits `size`, and gives the rest the colour `fill`."""
     step = max(pixels.shape[0] / size[0], pixels.shape[1] / size[1])

@@ -10,6 +10,8 @@ import jax.extend
 import jax.numpy as jnp
 from jax import Array
 
+from gequiv_jax.nn.orbit import Orbit
+
 OUTPUT = "output"
 INPUT_SUFFIX = " (input)"
 
@@ -29,10 +31,12 @@ def trace(
         Each layer's output by its path, such as "block/conv", in the order computed, and last the
         model's "output". A layer's second call is "LAYER#2". An array that was changed between
         two layers also appears, as "LAYER (input)". Layers inside a lifted transform such as
-        `nn.scan` are seen as one.
+        `nn.scan`, or inside an `Orbit`, are seen as one.
     """
     found: collections.OrderedDict[str, Array] = collections.OrderedDict()
     level = jax.extend.core.get_opaque_trace_state()
+
+    within: list[bool] = []
 
     def record(name: str, value: Any) -> None:
         if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.inexact):
@@ -41,11 +45,15 @@ def trace(
 
     def watch(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
         name = "/".join(context.module.path) if context.method_name == "__call__" else ""
-        if not name or jax.extend.core.get_opaque_trace_state() != level:
+        if not name and isinstance(context.module, Orbit) and context.method_name == "__call__":
+            name = type(context.module).__name__
+        if not name or any(within) or jax.extend.core.get_opaque_trace_state() != level:
             return call(*args, **options)
         if args and not any(args[0] is seen for seen in (images, *found.values())):
             record(name + INPUT_SUFFIX, args[0])
+        within.append(isinstance(context.module, Orbit))
         result = call(*args, **options)
+        within.pop()
         record(name, result)
         return result
 

@@ -15,7 +15,7 @@ from gequiv_jax.data.sources import locate
 from gequiv_jax.data.survey import fingerprint, survey
 from gequiv_jax.diagnostics import plots
 from gequiv_jax.inference.inputs import Batch, Inputs, in_order
-from gequiv_jax.inference.predictor import Predictor, open_run
+from gequiv_jax.inference.predictor import Predictor, Views, open_run
 from gequiv_jax.runs import writing
 from gequiv_jax.runs.description import Description, open_dataset, read_source
 from gequiv_jax.runs.folder import RunFolder
@@ -90,6 +90,7 @@ def evaluate_run(
     resize: bool = False,
     axes: Axes | None = None,
     unfinished: bool = False,
+    views: Views = "all",
 ) -> dict[str, Any]:
     """Scores a run, and writes `evaluation.json` and two pictures.
 
@@ -100,12 +101,12 @@ def evaluate_run(
         dataset: Other data: their test split, or all of them if they have none. Their report goes
             to a folder of its own under `evaluations`. A moved copy of the run's data counts as
             its own.
-        scale: As in `predict_files`. So are `resize`, `axes` and `unfinished`.
+        scale: As in `predict_files`. So are `resize`, `axes`, `unfinished` and `views`.
 
     Returns:
         The content of `evaluation.json`, and under "folder" where it lies.
     """
-    folder, predictor = RunFolder(workdir), open_run(RunFolder(workdir), unfinished)
+    folder, predictor = RunFolder(workdir), open_run(RunFolder(workdir), unfinished, views)
     described, size, place = folder.description(), 8 * predictor.batch_size, folder.path
     task, examples = tasks.get(described.config.task), None
     named = locate(str(dataset)) if dataset else described.config.dataset
@@ -119,6 +120,7 @@ def evaluate_run(
             stem = re.sub(r"\W+", "_", Path(str(named)).name)[:60]
             place = folder.path / "evaluations" / f"{stem}-{checksum[:8]}"
     examples = examples or _own(described, named, size)
+    place = place if views == "all" else place / f"{views}_view"
     folder.check_output(place / "evaluation.json", "report")
 
     outputs, sample, turned = _outputs(predictor, examples)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,8 @@ from etils import epath
 from jax import Array, lax
 
 from gequiv_jax import backends
-from gequiv_jax.inference.predictor import Predictor, open_run
+from gequiv_jax.data import Preprocessing, resizing
+from gequiv_jax.inference.predictor import Predictor, Views, open_run
 from gequiv_jax.nn import BatchNorm
 from gequiv_jax.nn.conv import ConvBase
 from gequiv_jax.runs import writing
@@ -38,6 +40,19 @@ def _with_norm(layer: nn.Module, x: Array, norm: BatchNorm) -> Array:
     return layer.clone(parent=None, use_bias=True).apply({"params": folded}, x)  # type: ignore[return-value]
 
 
+def _inputs(preprocessing: Preprocessing, images: Array) -> Array:
+    """`conform` and `normalize` inside a program, for images of the training type and scale."""
+    x, mean = images.astype(jnp.float32), np.float32(preprocessing.mean)
+    if images.dtype == jnp.float32:
+        x = jnp.where(jnp.isnan(x), mean, x)
+    if x.shape[1:3] != preprocessing.shape[:2]:
+        whole = (lambda v: v) if images.dtype == jnp.float32 else jnp.rint
+        down, across = map(np.float32, resizing.matrices(x.shape[1:3], preprocessing.shape[:2]))
+        x = jnp.einsum("ah,nhwc->nawc", down, x - whole(mean), precision="highest")
+        x = whole(jnp.einsum("bw,nawc->nabc", across, x, precision="highest") + whole(mean))
+    return preprocessing.normalize(x)
+
+
 def frozen(predictor: Predictor) -> Callable[[Array], Array]:
     """Raw images to logits, with kernels expanded and batch norm folded when it is traced."""
 
@@ -55,9 +70,7 @@ def frozen(predictor: Predictor) -> Callable[[Array], Array]:
                 latest[:] = context.module, args[0], result
             return result
 
-        x = predictor.preprocessing.normalize(images)
-        if images.dtype == jnp.float32:
-            x = jnp.where(jnp.isnan(x), 0, x)  # a missing value takes the mean
+        x = _inputs(predictor.preprocessing, images)
         # All that depends on the weights alone is computed now, and stored as constants.
         with (
             nn.intercept_methods(fold),
@@ -98,34 +111,60 @@ def export(predictor: Predictor) -> jax.export.Exported:
         jax.config.update(setting, limit)
 
 
-def export_run(
-    workdir: PathLike, output: PathLike | None = None, *, unfinished: bool = False
-) -> epath.Path:
-    """Writes a run's model as one file, and its classes and input format to a `.json` beside it.
+def _as_onnx(predictor: Predictor, description: dict[str, Any]) -> bytes:
+    from gequiv_jax.inference.onnx import to_onnx
 
-    The model takes any number of images of the training size, type and scale, in which NaN marks
-    a missing value, and gives logits. It runs on a CPU, GPU or TPU.
+    found = predictor.preprocessing
+    return to_onnx(
+        lambda images: predictor.model.apply(predictor.variables, _inputs(found, images)),  # type: ignore[arg-type, return-value]
+        (*(found.native or found.shape[:2]), found.shape[2]),
+        found.dtype,
+        {key: json.dumps(value, ensure_ascii=False) for key, value in description.items()},
+    )
+
+
+def export_run(
+    workdir: PathLike,
+    output: PathLike | None = None,
+    *,
+    unfinished: bool = False,
+    views: Views = "all",
+) -> epath.Path:
+    """Writes a run's model as one file, from raw images `[N, H, W, C]` to logits.
+
+    It takes any number of images of the training type and scale, in which NaN marks a missing
+    value.
 
     Args:
         workdir: The run folder.
-        output: By default `model.jaxexport` in the run folder.
-        unfinished: As in `load`.
+        output: By default `model.jaxexport` in the run folder. With that suffix or none, it is a
+            `jax.export` program for a CPU, GPU or TPU. It takes images of the preprocessing's
+            `shape`, which a `.json` beside it gives, with the classes. With ".onnx" it holds those
+            as metadata, and if the training images had one size it takes that and scales them.
+        unfinished: As in `load`. So is `views`.
 
     Returns:
         The path of the model.
     """
     folder = RunFolder(workdir)
     target = folder.path / "model.jaxexport" if output is None else epath.Path(output).expanduser()
-    sidecar = target.with_name(target.name + ".json")
-    predictor = open_run(folder, unfinished)
-    for path in target, sidecar:
-        folder.check_output(path, "export")
+    if (suffix := target.suffix.lower()) not in ("", ".jaxexport", ".onnx"):
+        raise ValueError(f"Expected an output that ends in .jaxexport or .onnx, got {target.name}.")
+    sidecar, predictor = (
+        target.with_name(target.name + ".json"),
+        open_run(folder, unfinished, views),
+    )
+    folder.check_output(target, "export")
     description = {
         "format_version": FORMAT_VERSION,
         "classes": predictor.classes,
         "preprocessing": dataclasses.asdict(predictor.preprocessing),
         "jax_version": jax.__version__,
     }
-    folder.write_output(target, bytes(export(predictor).serialize()), "export")
-    folder.write_output(sidecar, writing.as_json(description), "export")
+    if suffix == ".onnx":
+        folder.write_output(target, _as_onnx(predictor, description), "export")
+    else:
+        folder.check_output(sidecar, "export")
+        folder.write_output(target, bytes(export(predictor).serialize()), "export")
+        folder.write_output(sidecar, writing.as_json(description), "export")
     return target

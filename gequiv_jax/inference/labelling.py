@@ -9,7 +9,7 @@ from gequiv_jax.data.decoding import decode
 from gequiv_jax.data.folders import list_files
 from gequiv_jax.data.pixels import Axes
 from gequiv_jax.inference.inputs import Inputs, in_order
-from gequiv_jax.inference.predictor import open_run
+from gequiv_jax.inference.predictor import Views, open_run
 from gequiv_jax.runs import writing
 from gequiv_jax.runs.folder import RunFolder
 from gequiv_jax.runs.writing import PathLike
@@ -37,6 +37,7 @@ def predict_files(
     resize: bool = False,
     axes: Axes | None = None,
     unfinished: bool = False,
+    views: Views = "all",
 ) -> int:
     """Writes a CSV with the label and its probability for each image.
 
@@ -47,7 +48,7 @@ def predict_files(
             other file.
         scale: As in calling a `Predictor`. So is `resize`.
         axes: As in `read_image`, if not as in training.
-        unfinished: As in `load`.
+        unfinished: As in `load`. So is `views`.
 
     Returns:
         The number of images.
@@ -58,7 +59,7 @@ def predict_files(
     folder = RunFolder(workdir)
     task = tasks.get(folder.description().config.task)
     folder.check_output(output, _KIND)
-    predictor = open_run(folder, unfinished)
+    predictor = open_run(folder, unfinished, views)
     reading = predictor.preprocessing.reading
     reading = dataclasses.replace(reading, axes=axes or reading.axes)
     images = Inputs(lambda row: decode(files[row], reading), files, scale, resize)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -21,6 +21,8 @@ from gequiv_jax.inference.batches import Batcher, chunked
 from gequiv_jax.runs.checkpoints import Checkpoints
 from gequiv_jax.runs.folder import RunFolder
 from gequiv_jax.runs.writing import PathLike
+
+Views = Literal["all", "canonical"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -111,7 +113,7 @@ def checked_scale(scale: float | None) -> float | None:
     return scale
 
 
-def open_run(folder: RunFolder, unfinished: bool) -> Predictor:
+def open_run(folder: RunFolder, unfinished: bool, views: Views = "all") -> Predictor:
     """The model of a finished run, or if `unfinished` of any run's latest checkpoint."""
     described = folder.description()
     if not (folder.finished or unfinished):
@@ -122,16 +124,22 @@ def open_run(folder: RunFolder, unfinished: bool) -> Predictor:
     if (found := Checkpoints(folder, read_only=True).latest()) is None:
         raise FileNotFoundError(f"{folder.path} has no checkpoint yet.")
     model, variables = models.create(**described.model), jax.device_put(found.variables)
+    if views != "all":
+        if not (isinstance(model, models.Pretrained) and model.averages_views):
+            raise ValueError("Only a pretrained run with the usual head can take one view.")
+        model = models.create(**described.model | {"views": views})
     return Predictor(model, variables, described.preprocessing, described.classes)
 
 
-def load(workdir: PathLike, *, unfinished: bool = False) -> Predictor:
+def load(workdir: PathLike, *, unfinished: bool = False, views: Views = "all") -> Predictor:
     """Opens a run folder, in float32. Nothing is unpickled, and nothing is downloaded.
 
     Args:
         workdir: The folder, of this or any earlier format.
         unfinished: Takes the latest checkpoint of a run that has not reached its end. Such a run
             of format 1 opens without it, with a warning.
+        views: "canonical" runs a pretrained backbone on one view of each image, and not on all.
+            That is as exactly invariant and several times as fast, with one view's accuracy.
 
     Raises:
         ValueError: If the run is unfinished, or its last checkpoint is missing or damaged.
@@ -140,4 +148,4 @@ def load(workdir: PathLike, *, unfinished: bool = False) -> Predictor:
     if not (unfinished or folder.finished) and folder.description().first_format == 1:
         warnings.warn(f"{folder.path} is an unfinished run.", stacklevel=2)
         unfinished = True
-    return open_run(folder, unfinished)
+    return open_run(folder, unfinished, views)

@@ -1,6 +1,6 @@
 """Ready-made backbones and whole models, for any group and width."""
 
-from gequiv_jax.models import backbones
+from gequiv_jax.models import backbones, pretrained
 from gequiv_jax.models.backbones import Backbone
 from gequiv_jax.models.catalogue import (
     MODELS,
@@ -17,6 +17,7 @@ from gequiv_jax.models.networks import (
     Classifier,
     Model,
     Network,
+    Pretrained,
     ResNet,
     RingNet,
     UNet,
@@ -26,6 +27,6 @@ from gequiv_jax.regularizers import STRATEGIES
 
 __all__ = [
     "GCNN", "MODELS", "READOUTS", "STRATEGIES", "VGG19", "AllCNN", "Backbone", "Classifier",
-    "Model", "Network", "ResNet", "RingNet", "UNet", "WideResNet", "backbones",
-    "count_parameters", "create", "create_backbone", "matching_width",
+    "Model", "Network", "Pretrained", "ResNet", "RingNet", "UNet", "WideResNet", "backbones",
+    "count_parameters", "create", "create_backbone", "matching_width", "pretrained",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """Models by name, and their sizes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ from gequiv_jax.groups import GroupLike
 from gequiv_jax.models import networks
 from gequiv_jax.models.backbones import Backbone
 from gequiv_jax.models.networks import Network
+from gequiv_jax.models.pretrained import BACKBONES, HUB_IDS
 
 Kind = TypeVar("Kind", bound=Backbone)
 
@@ -31,14 +33,22 @@ MODELS: dict[str, tuple[type[Network], dict[str, Any]]] = {
 RUNTIME_FIELDS = "axis_name", "dtype", "param_dtype", "precision"
 
 
-def _entry(name: str) -> tuple[type[Network], dict[str, Any]]:
+def entry(name: str, fields: Mapping[str, object]) -> tuple[type[Network], dict[str, Any]]:
+    """The class for a name, and the fields that the name sets."""
+    if fields.get("pretrained") is not None or name == "dinov2":
+        if name not in BACKBONES:
+            raise ValueError(
+                f"Expected a pretrained model among {', '.join(BACKBONES)}, got {name!r}."
+            )
+        return networks.Pretrained, {"architecture": name, "pretrained": HUB_IDS[name]}
     if name not in MODELS:
-        raise ValueError(f"Expected a model among {', '.join(MODELS)}, got {name!r}.")
+        raise ValueError(f"Expected a model among {', '.join(MODELS)}, dinov2, got {name!r}.")
     return MODELS[name]
 
 
 def _build(kind: type[Kind], name: str, fields: dict[str, Any]) -> Kind:
     known = {k: v for k, v in checked.annotations(kind).items() if k not in ("parent", "name")}
+    fields = {k: v for k, v in fields.items() if (k, v) != ("pretrained", None)}
     for field, value in fields.items():
         if field not in known:
             raise ValueError(f"Expected an option of {name} ({', '.join(known)}), got {field!r}.")
@@ -53,18 +63,20 @@ def create(
     """Builds a whole model by name.
 
     Args:
-        name: One of `MODELS`.
+        name: One of `MODELS`, or "dinov2".
         group: Its symmetries, such as "p4", "p4m" or "c8". "z2" gives the plain model.
         num_classes: The number of outputs.
         width: Multiplies the fields of every layer.
-        **fields: Other fields of its class, which are checked against their types.
+        **fields: Other fields of its class, which are checked against their types. With
+            `pretrained`, a hub id or a file, the class is `Pretrained` and `model.init` gives
+            those weights.
 
     >>> import gequiv_jax as gx
     >>> model = gx.models.create("gcnn", readout="cohen")
     >>> gx.models.count_parameters(model, (28, 28, 1))
     24610
     """
-    kind, preset = _entry(name)
+    kind, preset = entry(name, fields)
     given = {"group": group, "num_classes": num_classes, "width": width}
     return _build(kind, name, preset | given | fields)
 
@@ -73,7 +85,7 @@ def create_backbone(
     name: str, group: GroupLike = "p4", width: float = 1.0, **fields: object
 ) -> Backbone:
     """As `create`, without the head: a module from images to a feature map for each stage."""
-    kind, preset = _entry(name)
+    kind, preset = entry(name, fields)
     return _build(kind.__bases__[0], name, preset | {"group": group, "width": width} | fields)
 
 

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax
 from jax import Array
 
+from gequiv_jax import groups, ops
 from gequiv_jax import nn as gnn
-from gequiv_jax import ops
 from gequiv_jax.fields import Natural, Rate
 from gequiv_jax.models import backbones
 
@@ -184,3 +184,27 @@ class UNet(backbones.UNet, Network, kw_only=True):
     @nn.nowrap
     def make_head(self) -> nn.Module:
         return gnn.DenseHead(self.num_classes, self.group, **self.numerics())
+
+
+class Pretrained(backbones.Pretrained, Classifier, kw_only=True):
+    """A `Classifier` on `backbones.Pretrained`.
+
+    With the mean as its read-out and no hidden layer, its head is a `LinearHead`, and on a group
+    of grid symmetries it trains on one random view of each image. Other heads mix the views, and
+    train on all of them.
+    """
+
+    @property
+    def averages_views(self) -> bool:
+        """Whether the logits are the mean of each view's."""
+        return self.readout == "mean" and not self.hidden
+
+    @property
+    def trains_on_one_view(self) -> bool:
+        return self.averages_views and groups.get(self.group).on_grid
+
+    @nn.nowrap
+    def make_head(self) -> nn.Module:
+        if not self.averages_views:
+            return super().make_head()
+        return gnn.LinearHead(self.num_classes, self.head_dropout, **self.numerics())

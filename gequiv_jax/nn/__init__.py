@@ -1,7 +1,7 @@
 """Flax Linen modules over `ops` and `orim`."""
 
 from gequiv_jax.nn.conv import GroupConv, GroupConvTranspose, LiftingConv, SoftConv
-from gequiv_jax.nn.heads import ConvHead, DenseHead, InvariantHead
+from gequiv_jax.nn.heads import ConvHead, DenseHead, InvariantHead, LinearHead
 from gequiv_jax.nn.layers import (
     AvgPool,
     BlurPool,
@@ -15,10 +15,11 @@ from gequiv_jax.nn.layers import (
 )
 from gequiv_jax.nn.lsuv import lsuv
 from gequiv_jax.nn.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from gequiv_jax.nn.orbit import Orbit
 
 __all__ = [
     "AvgPool", "BatchNorm", "BlurPool", "ConvHead", "DenseHead", "DiskMask", "Dropout",
     "GroupConv", "GroupConvTranspose", "GroupNorm", "GroupPool", "InstanceNorm", "InvariantHead",
-    "LayerNorm", "LiftingConv", "MaxPool", "MomentReadout", "Resize", "Restrict", "SoftConv",
-    "lsuv",
+    "LayerNorm", "LiftingConv", "LinearHead", "MaxPool", "MomentReadout", "Orbit", "Resize",
+    "Restrict", "SoftConv", "lsuv",
 ]  # fmt: skip

@@ -83,7 +83,7 @@ class Blocks:
             return x
         return Dropout(rate, axis_name=self.owner.axis_name, name=name)(x, not self.train)
 
-    def dense(self, x: Array, features: int, name: str, use_bias: bool = True) -> Array:
+    def dense(self, x: Array, features: int, name: str, **layer: Any) -> Array:
         """A dense layer."""
-        precision = self.owner.precision
-        return nn.Dense(features, use_bias, precision=precision, name=name, **self._types())(x)
+        layer |= {"precision": self.owner.precision, **self._types()}
+        return nn.Dense(features, name=name, **layer)(x)

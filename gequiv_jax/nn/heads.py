@@ -72,6 +72,29 @@ class InvariantHead(Numerics):
         return layers.dense(x, self.features, "classes")
 
 
+class LinearHead(Numerics):
+    """A linear, invariant head for fine-tuning: `[..., features]`.
+
+    It batch-normalises the last map's means over space, averages them over the group, and applies
+    one dense layer, which starts at zero. So on an `Orbit` the outputs are the mean of the views'
+    outputs, and one view is enough to train on.
+
+    Attributes:
+        features: The number of outputs.
+        dropout: The rate before the dense layer.
+    """
+
+    features: int
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
+        layers = Blocks(self, train)
+        x = layers.norm(maps[-1].mean((-4, -3)), "standardize", use_scale=False, use_bias=False)
+        x = layers.drop(x.mean(-2), self.dropout, "head_dropout")
+        return layers.dense(x, self.features, "classes", kernel_init=nn.initializers.zeros)
+
+
 class ConvHead(Numerics):
     """Cohen and Welling's invariant head, `[..., features]`.
 

@@ -88,7 +88,7 @@ class Orbit(nn.Module):
             )
         super().__post_init__()
 
-    def __call__(self, images: Array, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, images: Array, *args: Any, **model_kwargs: object) -> Any:
         """The module's maps on the group.
 
         Args:
@@ -102,7 +102,7 @@ class Orbit(nn.Module):
         group, flat = groups.get(self.group), jnp.reshape(images, (-1, *images.shape[-3:]))
 
         def run(orbit: Orbit, x: Array) -> Any:
-            maps = orbit.module(x, *args, **kwargs)
+            maps = orbit.module(x, *args, **model_kwargs)
             for y in jax.tree.leaves(maps):
                 if y.ndim != 4 or y.shape[0] != x.shape[0]:
                     raise ValueError(

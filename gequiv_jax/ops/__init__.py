@@ -6,10 +6,11 @@ from gequiv_jax.ops.kernels import expand_kernel, kernel_copies
 from gequiv_jax.ops.norm import batch_statistics, group_normalize, scale_and_shift
 from gequiv_jax.ops.pool import avg_pool, blur_pool, max_pool
 from gequiv_jax.ops.spatial import disk_mask, resize
+from gequiv_jax.ops.views import canonical_view, random_view
 
 __all__ = [
-    "avg_pool", "batch_statistics", "blur_pool", "conv", "conv_transpose", "disk_mask", "dropout",
-    "expand_kernel", "group_conv", "group_conv_transpose", "group_normalize", "group_pool",
-    "kernel_copies", "lifting_conv", "max_pool", "merge_group", "resize", "restrict",
-    "scale_and_shift", "split_group",
+    "avg_pool", "batch_statistics", "blur_pool", "canonical_view", "conv", "conv_transpose",
+    "disk_mask", "dropout", "expand_kernel", "group_conv", "group_conv_transpose",
+    "group_normalize", "group_pool", "kernel_copies", "lifting_conv", "max_pool", "merge_group",
+    "random_view", "resize", "restrict", "scale_and_shift", "split_group",
 ]  # fmt: skip

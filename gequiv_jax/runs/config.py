@@ -55,7 +55,10 @@ class Config:
     )
     augment: str | None = _setting("none, or some of crop,flip,rotate,affine,elastic,recenter")
 
-    model: str | None = _setting("gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet")
+    model: str | None = _setting(
+        "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet, dinov2"
+    )
+    pretrained: str | None = _setting("auto, none, a hub id, a .safetensors file or a run", "auto")
     group: str | None = _setting("z2 (plain), p4, p4m, cN or dN", "p4")
     width: float | None = _setting("multiplies the fields of every layer", low=0, below=100)
     readout: str | None = _setting("cohen, mean, max, zernike, pseudo_zernike, fourier_mellin")
@@ -72,6 +75,7 @@ class Config:
     batch_size: int | None = _setting("examples in a step, over all devices", low=1)
     optimizer: Literal["adamw", "sgd"] | None = _setting("optimiser; sgd has momentum")
     learning_rate: float | None = _setting("peak learning rate", low=0)
+    backbone_rate: float | None = _setting("share of that rate for a pretrained backbone", low=0)
     schedule: Literal["cosine", "constant", "steps"] | None = _setting("of the rate", "cosine")
     momentum: float | None = _setting("momentum of either optimiser", 0.9, low=0, below=1)
     weight_decay: float | None = _setting("decay of the kernels", low=0)

@@ -17,6 +17,7 @@ def description_from_1(stored: dict[str, Any]) -> dict[str, Any]:
     reading = {"axes": "stored", "read_as": read_as, "nodata": "none"}
     resized = config["image_size"] or min(size) == _SHRUNK_SIDE
     settings = {"task": "classify", "as_classes": True, "read_as": read_as, "nodata": "none"}
+    settings["pretrained"] = "none"
     return stored | {
         "config": config | settings | {"model_options": json.loads(config["model_options"])},
         "preprocessing": preprocessing

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import traverse_util
 from jax import Array
 
 from gequiv_jax import data, fields, models, nn, tasks
-from gequiv_jax.models.catalogue import RUNTIME_FIELDS
+from gequiv_jax.models.catalogue import RUNTIME_FIELDS, entry
 from gequiv_jax.runs.config import Config
 from gequiv_jax.runs.description import Description
+from gequiv_jax.training import starts
 from gequiv_jax.training.optimizers import make_optimizer
 from gequiv_jax.training.step import AXIS, Penalty, State, make_train_step
 
@@ -35,7 +37,7 @@ def model_spec(config: Config, num_classes: int) -> dict[str, Any]:
     unstored = "parent", "name", *RUNTIME_FIELDS
     if fixed := sorted(set(config.options()) & {"num_classes", *unstored}):
         raise ValueError(f"model_options cannot set {fixed[0]}; the run does.")
-    known = fields.annotations(type(models.create(name)))
+    known = fields.annotations(entry(name, config.options())[0])
     settings = {k: v for k, v in config.settings().items() if k in _MODEL_SETTINGS and k in known}
     chosen = {k: v for k, v in settings.items() if v is not None} | config.options()
     model = models.create(name, num_classes=num_classes, **chosen)
@@ -45,17 +47,26 @@ def model_spec(config: Config, num_classes: int) -> dict[str, Any]:
 def initial_state(
     described: Description, optimizer: optax.GradientTransformation, images: np.ndarray
 ) -> State:
-    """Fresh weights. VGG19's are scaled by LSUV on the training `images`."""
-    model = models.create(**described.model)
+    """The given weights, and fresh ones for the rest. VGG19's are scaled by LSUV on `images`."""
+    model, key = starts.without_weights(described.model), jax.random.key(described.config.seed or 0)
 
-    def create(key: Array, images: Array) -> State:
+    def draw(key: Array, images: Array) -> dict[str, Any]:
         x = described.preprocessing.normalize(images)
         variables = model.init(key, x[:1])
         if isinstance(model, models.VGG19):
             variables = nn.lsuv(model, variables, x, train=True)
-        return State.create(variables, optimizer)
+        return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
 
-    return jax.device_get(jax.jit(create)(jax.random.key(described.config.seed or 0), images))
+    given = starts.given_variables(described, lambda: jax.eval_shape(draw, key, images))
+
+    @jax.jit  # what is given is not drawn
+    def others(key: Array, images: Array) -> Any:
+        flat = traverse_util.flatten_dict(draw(key, images))
+        return {path: value for path, value in flat.items() if path not in given}
+
+    variables = traverse_util.unflatten_dict(jax.device_get(others(key, images) | given))
+    params, batch_stats = variables["params"], variables.get("batch_stats", {})
+    return State(np.int32(0), params, batch_stats, jax.device_get(jax.jit(optimizer.init)(params)))
 
 
 class Trainer(NamedTuple):

@@ -14,6 +14,8 @@ _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
 }
+_PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.2}
+_BACKBONE_RATES = {"resnet18": 0.2, "resnet50": 0.2, "dinov2": 0.01}
 
 
 def _with_prior(config: Config) -> Config:
@@ -26,16 +28,32 @@ def _with_prior(config: Config) -> Config:
     return config
 
 
+def _fine_tuning(config: Config, count: int) -> Config:
+    """The settings for a pretrained backbone, and for `count` training images."""
+    options = _PRETRAINED_OPTIONS | config.options()
+    config = dataclasses.replace(config, model_options=options).filled(
+        batch_size=min(32, 2 ** int(math.log2(count))),
+        optimizer="adamw",
+        backbone_rate=_BACKBONE_RATES[str(config.model)],
+        augment="none",
+        label_smoothing=0.1,
+        epochs=round(min(30, max(10, 30 * math.sqrt(300 / count)))),
+    )
+    return config.filled(learning_rate=5e-3) if config.optimizer == "adamw" else config
+
+
 def resolve(config: Config, dataset: Dataset) -> Config:
     """The config with a model and a training recipe that suit the images."""
     *size, channels = dataset.preprocessing.shape
     digit_like, count = channels == 1 and min(size) >= 24 and max(size) <= 40, len(dataset.train)
-    if config.model is None and config.strategy is not None:
+    if pretrained := "pretrained" in config.options():
+        config = _fine_tuning(config, count)
+    elif config.model is None and config.strategy is not None:
         config = config.filled(model="vgg19", width=0.25)
     elif config.model is None and not digit_like:
         config = config.filled(model="resnet10", width=0.5)
     config = _with_prior(config.filled(model="gcnn", width=1.0))
-    if str(config.model).startswith("resnet"):
+    if str(config.model).startswith("resnet") and not pretrained:
         stem = "small" if min(size) <= 40 else "medium" if min(size) <= 96 else "large"
         config = dataclasses.replace(config, model_options={"stem": stem} | config.options())
     usual_batch = min(32 if count < 5000 else 64, 2 ** int(math.log2(count)))

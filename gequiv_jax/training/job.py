@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from gequiv_jax import data, diagnostics, models, tasks
+from gequiv_jax import data, diagnostics, models, ops, tasks
 from gequiv_jax.inference.batches import Batcher
 from gequiv_jax.runs import writing
 from gequiv_jax.runs.checkpoints import Checkpoints
@@ -28,6 +28,15 @@ def _write_start(folder: RunFolder, described: Description, dataset: data.Datase
     named = {name: s.files for name, s in dataset.splits.items() if s.files is not None}
     if rows := sorted((str(file), name) for name, files in named.items() for file in files):
         folder.write("splits.csv", writing.as_csv(("file", "split"), rows))
+
+
+def _first_filters(model: models.Network, variables: Any, shape: tuple[int, int, int]) -> Any:
+    if not isinstance(model, models.Pretrained):
+        return diagnostics.first_filters(model, variables, shape)
+    layers = variables["params"]["orbit"]["module"]
+    return ops.expand_kernel(
+        (layers.get("conv1") or layers["patches"])["kernel"], model.group
+    ), model.group
 
 
 def _write_end(
@@ -99,7 +108,7 @@ def _train(
         "images_per_second": last["images_per_second"],
     }
     if jax.process_index() == 0:
-        filters = diagnostics.first_filters(model, variables, preprocessing.shape)
+        filters = _first_filters(model, variables, preprocessing.shape)
         _write_end(folder, filters, summary, progress.history)
     return summary
 
@@ -142,7 +151,9 @@ def train_and_evaluate(
         if finished and stored and stored.cycles == described.cycles:
             return folder.read_json("summary.json")
         if first and not quiet:
-            print(dataset, flush=True)
+            spec, source = described.model, described.config.pretrained
+            start = "from scratch" if source == "none" else f"from {source}"
+            print(f"{dataset}\nModel: {spec['name']} on {spec['group']}, {start}", flush=True)
         if first:
             _write_start(folder, described, dataset)
         if several:

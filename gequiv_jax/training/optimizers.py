@@ -35,13 +35,22 @@ def make_optimizer(
     mask = functools.partial(
         traverse_util.path_aware_map, lambda path, _: path[-1] in ("kernel", "residue")
     )
+    rate, share = config.learning_rate or 0.0, config.backbone_rate
+
+    def slowed(updates: Any, _: Any) -> Any:
+        if share is None or "orbit" not in updates:
+            return updates
+        return updates | {"orbit": optax.tree.scale(share, updates["orbit"])}
+
+    def damped(gradients: Any, _: Any) -> Any:
+        return prior.damped(gradients, rate) if prior else gradients
+
     if config.optimizer == "adamw":
-        return optax.adamw(schedule, config.momentum or 0.0, weight_decay=decay, mask=mask)
-    rate = config.learning_rate or 0.0
-    damping = optax.stateless(lambda g, _: prior.damped(g, rate) if prior else g)  # type: ignore[arg-type]
-    return optax.chain(
-        optax.add_decayed_weights(decay, mask), damping, optax.sgd(schedule, config.momentum)
-    )
+        steps = [optax.adamw(schedule, config.momentum or 0.0, weight_decay=decay, mask=mask)]
+    else:
+        steps = [optax.add_decayed_weights(decay, mask), optax.stateless(damped)]
+        steps.append(optax.sgd(schedule, config.momentum))
+    return optax.chain(*steps, optax.stateless(slowed))
 
 
 def _name(path: Sequence[Any]) -> str:

@@ -13,10 +13,11 @@ import psutil
 
 from gequiv_jax import data, models, tasks
 from gequiv_jax.data.sources import locate
+from gequiv_jax.runs import writing
 from gequiv_jax.runs.config import LOCATION_FIELDS, Config
 from gequiv_jax.runs.description import Description, open_dataset
 from gequiv_jax.runs.folder import RunFolder
-from gequiv_jax.training import builders, defaults
+from gequiv_jax.training import builders, defaults, starts
 from gequiv_jax.training.recipes import from_recipe
 
 _CGROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -34,9 +35,9 @@ def memory_limit() -> float:
     return min([psutil.virtual_memory().total, *(int(n) for n in limits if n.isdigit())])
 
 
-def _count_parameters(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> int:
-    """Traces the model on one image, and refuses one that suits neither the task nor the memory."""
-    model, image = models.create(**spec), jax.ShapeDtypeStruct((1, *shape), "float32")
+def _traced(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
+    """The shapes of a model's variables. Refuses one that does not suit the task or the memory."""
+    model, image = starts.without_weights(spec), jax.ShapeDtypeStruct((1, *shape), "float32")
     init = functools.partial(model.init_with_output, capture_intermediates=True, mutable=True)
     output, found = jax.eval_shape(init, jax.random.key(0), image)
     if output.ndim != tasks.get(config.task).output_rank:
@@ -48,33 +49,38 @@ def _count_parameters(config: Config, spec: dict[str, Any], shape: tuple[int, ..
     )
     # At the least: weights, gradients and momentum; one kernel stack; and the maps of a batch.
     batch = (config.batch_size or 1) / jax.process_count()
+    if isinstance(model, models.Pretrained) and model.trains_on_one_view:
+        batch /= model.orientations
     needed = 4 * (3 * sum(weights) + model.orientations * max(weights)) + 2 * batch * sum(maps)
     if needed > memory_limit():
         raise MemoryError(
             f"Training needs at least {needed / 2**30:,.1f} GiB, past the limit of "
             f"{memory_limit() / 2**30:,.1f} GiB here. Lower batch_size, image_size or width."
         )
-    return sum(weights)
+    return {name: found.get(name, {}) for name in ("params", "batch_stats")}
 
 
 def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, data.Dataset]:
     if not config.implied:
         config = from_recipe(config.recipe or "digits", **config.given())
     dataset = dataset or open_dataset(config)
-    config = defaults.resolve(config, dataset)
+    config = defaults.resolve(starts.settled(config, dataset), dataset)
     config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
     spec, shape = builders.model_spec(config, len(dataset.classes)), dataset.preprocessing.shape
     augment = functools.partial(data.augment, kinds=config.augmentations())
     jax.eval_shape(augment, jax.random.key(0), jax.ShapeDtypeStruct((1, *shape), "float32"))
+    shapes = _traced(config, spec, shape)
     described = Description(
         config,
         spec,
-        _count_parameters(config, spec, shape),
+        sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])),
         list(dataset.classes),
         dataset.preprocessing,
         dataset.fingerprint,
         (config.epochs or 1,),
     )
+    if starts.earlier_run(config.pretrained):
+        starts.given_variables(described, lambda: shapes)  # refuses a run that does not fit
     return described, dataset
 
 
@@ -86,6 +92,9 @@ def _differences(given: dict[str, Any], stored: Description) -> list[str]:
     wanted |= json.loads(json.dumps(given.get("model_options", {})))
     if wanted.get("epochs", 0) > kept["epochs"]:
         del wanted["epochs"]
+    source = wanted.get("pretrained", "auto")
+    if source == "auto" or str(writing.resolved(source)) == kept["pretrained"]:
+        wanted.pop("pretrained", None)
     if kept["recipe"] is None:  # format 1 did not store it
         wanted.pop("recipe", None)
     return [

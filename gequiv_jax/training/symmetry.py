@@ -7,6 +7,7 @@ import jax
 
 from gequiv_jax import diagnostics, models
 from gequiv_jax.data import Preprocessing, Split
+from gequiv_jax.diagnostics.tracing import INPUT_SUFFIX
 from gequiv_jax.inference.batches import Batcher
 
 MEASURED_IMAGES = 64
@@ -20,7 +21,7 @@ def _measured_layer(model: models.Network, variables: Any, x: jax.Array) -> str 
 
     def choose(variables: Any, x: jax.Array) -> None:
         for name, y in diagnostics.trace(model, variables, x).items():
-            if y.ndim == 5 and y.shape[1] * y.shape[2] > 1:
+            if y.ndim == 5 and y.shape[1] * y.shape[2] > 1 and INPUT_SUFFIX not in name:
                 chosen.setdefault(id(y), name)  # a map that two layers give keeps its first name
             if name == last:
                 break
@@ -41,12 +42,13 @@ def symmetry_scores(
     predict: Any = functools.partial(batcher, batcher.placed(variables))
     error = diagnostics.equivariance_error(predict, images[::4], "p4", outputs="invariant")
     x = preprocessing.normalize(images)
-    layer = _measured_layer(model, variables, x)
+    # An orbit's maps match by construction, and measuring them would cost a tenth of its run.
+    layer = None if isinstance(model, models.Pretrained) else _measured_layer(model, variables, x)
     found: dict[str, Any] = {"invariance_error": error, "measured_layer": layer}
     for suffix, some in ("", x), ("_noise", diagnostics.noise_like(x)):
         found[f"equivariance_measure{suffix}"] = (
             diagnostics.equivariance_measure(model, variables, some, layer, batch_size=16)
             if layer
-            else 0.0
+            else None
         )
     return found

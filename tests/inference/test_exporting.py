@@ -2,12 +2,15 @@ import json
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import data, training
 from gequiv_jax.inference import exporting
 from tests.support import assert_close, finish, normal, random_variables, start
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 WITHOUT_US = """
 import sys
@@ -39,7 +42,7 @@ def test_an_export_runs_at_any_batch_size_without_the_package(run, shapes_folder
         ("ringnet", {"group": "c8", "stages": [[2], [2]], "central": True, "hidden": 4}),
         ("resnet18", {"width": 0.1, "depths": [1, 1]}),
         ("wide_resnet", {"width": 0.25, "depth": 10, "widen": 1, "readout": "cohen"}),
-        ("vgg19", {"width": 1 / 16, "strategy": "comp"}),
+        ("vgg19", {"width": 1 / 16, "strategy": "comp", "blocks": 1}),
     ],
 )
 def test_folding_keeps_the_logits_and_leaves_no_work_on_weights(name, options, xla):
@@ -84,3 +87,20 @@ def test_another_file_is_not_overwritten(run, tmp_path, mine):
     (tmp_path / mine).write_text("mine")
     with pytest.raises(ValueError, match=f"{mine} exists, and is not an earlier export"):
         training.export_run(run, tmp_path / "notes")
+
+
+@pytest.mark.quick
+def test_onnx_takes_raw_images_of_the_size_that_training_read(run, tmp_path):
+    stored = json.loads((run / "config.json").read_text())
+    stored["preprocessing"]["native"] = [24, 24]
+    (run / "config.json").write_text(json.dumps(stored))
+    session = onnxruntime.InferenceSession(str(training.export_run(run, tmp_path / "a.onnx")))
+    images, predictor = (
+        np.random.default_rng(0).integers(0, 256, (5, 24, 24, 3), np.uint8),
+        gx.load(run),
+    )
+    for batch in images, images[:1]:
+        assert_close(session.run(None, {"images": batch})[0], predictor(images)[: len(batch)], 1e-3)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == predictor.classes
+    with pytest.raises(ValueError, match=r"ends in \.jaxexport or \.onnx, got a\.pt"):
+        training.export_run(run, tmp_path / "a.pt")

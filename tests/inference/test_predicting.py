@@ -26,7 +26,7 @@ RING = shape_image(0, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("group", ["p4", "z2"])
-def test_a_turned_oblong_image_of_any_size_gets_the_same_logits(group, xla):
+def test_a_turned_oblong_image_of_any_size_gets_the_same_logits(group, xla, unoptimised):
     model = gx.models.create("ringnet", group, stages=[[2]], stem_size=3, readout="mean")
     preprocessing = data.Preprocessing((8, 14, 1), "uint8", 255, (90,), (70,))
     run = training.Predictor(model, random_variables(model, normal(1, 8, 14, 1)), preprocessing, [])

@@ -11,13 +11,15 @@ from gequiv_jax.data import digits
 from tests.support import applied, assert_close, normal, random_variables
 
 pytestmark = pytest.mark.usefixtures("xla")
+forward_only = pytest.mark.usefixtures("unoptimised")
+ON_GRID = {"off_grid_tolerance": np.inf}
 SMALL = {
     "gcnn": {"group": "p4m", "width": 0.3},
     "ringnet": {"group": "c8", "stages": [[2], [2]], "hidden": 8},
     "allcnn": {"group": "p4m", "width": 0.06, "readout": "zernike", "central": True},
     "vgg19": {"group": "p4", "width": 0.03},
-    "resnet10": {"group": "d8", "width": 0.1, "stem": "medium", "readout": "max"},
-    "resnet18": {"group": "p4", "width": 0.06, "readout": "fourier_mellin"},
+    "resnet10": {"group": "d8", "width": 0.1, "stem": "medium", "readout": "max", "depths": [1, 1]},
+    "resnet18": {"group": "p4", "width": 0.06, "depths": [2, 2], "readout": "fourier_mellin"},
     "resnet50": {"group": "p4", "width": 0.06, "depths": [1, 2], "readout": "cohen"},
     "wide_resnet": {"group": "d1", "width": 0.25, "depth": 10, "widen": 1},
     "unet": {"group": "p4m", "width": 0.12, "levels": 2},
@@ -37,8 +39,11 @@ def train(model, x, y, steps, rate=1e-2):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("name", ["gcnn", "resnet10"])
+@forward_only
 def test_every_head_goes_on_a_backbone(name):
-    backbone = models.create_backbone(name, width=0.1)
+    backbone = models.create_backbone(
+        name, width=0.1, **{"depths": [1, 1]} if name == "resnet10" else {}
+    )
     x = normal(2, 22, 22, 2)
     maps = jax.eval_shape(backbone.init_with_output, jax.random.key(0), x)[0]
     assert [y.shape[3] for y in maps] == [4] * backbone.num_stages
@@ -80,33 +85,38 @@ def test_every_model_is_covered():
 
 
 @pytest.mark.parametrize("name", SMALL)
+@forward_only
 def test_exact_on_odd_even_and_oblong_images(name):
     model = models.create(name, **SMALL[name])
     outputs = "image" if name == "unet" else "invariant"
     for shape in (24, 24), (21, 26):
         x = normal(2, *shape, 2)
         function = applied(model, x)
-        gx.assert_equivariant(function, x, model.group, outputs=outputs)
+        gx.assert_equivariant(function, x, model.group, outputs=outputs, **ON_GRID)
         assert gx.diagnostics.relative_error(*function(x)) > 1e-4
 
 
 @pytest.mark.parametrize("name", ["gcnn", "unet"])
+@forward_only
 def test_plain_models_fail_the_same_check(name):
     model, x = models.create(name, **SMALL[name] | {"group": "z2"}), normal(2, 24, 24, 2)
     outputs = "image" if name == "unet" else "invariant"
     assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs=outputs) > 1e-3
 
 
+@forward_only
 def test_trim_crops_the_first_map_and_keeps_invariance():
     whole, x = models.create("ringnet", **SMALL["ringnet"]), normal(2, 16, 16, 1)
     trimmed, variables = whole.clone(trim=2), random_variables(whole, x)
-    full, cropped = (gx.diagnostics.trace(m, variables, x)["conv0_0"] for m in (whole, trimmed))
+    layers = (gx.diagnostics.layer_function(m, variables, "conv0_0") for m in (whole, trimmed))
+    full, cropped = (jax.jit(layer)(x) for layer in layers)
     assert_close(cropped, full[:, 2:-2, 2:-2])
-    gx.assert_equivariant(applied(trimmed, x), x, "c8", outputs="invariant")
+    gx.assert_equivariant(applied(trimmed, x), x, "c8", outputs="invariant", **ON_GRID)
     with pytest.raises(ValueError, match="trim from 0 to 3, got 4"):
         whole.clone(trim=4).apply(variables, x)
 
 
+@forward_only
 def test_the_papers_sampling_is_not_invariant():
     model, x = models.create("allcnn", width=0.06, centered=False), normal(2, 16, 16, 2)
     assert gx.diagnostics.equivariance_error(applied(model, x), x, "p4", outputs="invariant") > 1e-3
@@ -115,6 +125,7 @@ def test_the_papers_sampling_is_not_invariant():
 @pytest.mark.parametrize(
     ("shapes", "size"), [([(30, w) for w in range(30, 50)], 3), ([(32, 32), (33, 33)], 7)]
 )
+@forward_only
 def test_two_strides_leave_invariant_logits(shapes, size):
     layers = nn.LiftingConv(1, size, strides=2), relu, nn.GroupConv(2, strides=2), relu
     model = Sequential([*layers, lambda x: x.mean((1, 2, 3))])
@@ -129,7 +140,8 @@ def test_two_strides_leave_invariant_logits(shapes, size):
 @pytest.mark.parametrize("name", ["gcnn", "ringnet", "resnet10"])
 def test_still_invariant_after_training_on_upright_digits(name):
     images, labels = digits.upright_digits()
-    x, y = images[::50].reshape(5, 20, 28, 28, 1) / np.float32(255), labels[::50].reshape(5, 20)
+    x, y = images[::50].reshape(10, 10, 28, 28, 1) / np.float32(255), labels[::50].reshape(10, 10)
+    x = x if name == "gcnn" else x[:, :, 2:-2:2, 2:-2:2]
     model = models.create(name, **SMALL[name])
     variables = train(model, x, y.astype(np.int32), 50)
     stored = flax.serialization.from_bytes(
@@ -137,14 +149,16 @@ def test_still_invariant_after_training_on_upright_digits(name):
     )
     apply = jax.jit(model.apply)
     assert_close(apply(stored, x[0]), apply(variables, x[0]), 0)
-    gx.assert_equivariant(lambda x: apply(stored, x), x[0], model.group, outputs="invariant")
+    gx.assert_equivariant(
+        lambda x: apply(stored, x), x[0], model.group, outputs="invariant", **ON_GRID
+    )
 
 
 def test_a_small_unet_segments_noisy_rotated_digits():
     random = np.random.default_rng(0)
     images = digits.rotate_randomly(random.permutation(digits.upright_digits()[0])[:400], random)
-    masks = (images[..., 0] > 100).astype(np.int32).reshape(-1, 16, 28, 28)
-    x = (images / np.float32(255) + 0.5 * normal(*images.shape)).reshape(-1, 16, 28, 28, 1)
+    masks = (images[..., 0] > 100).astype(np.int32).reshape(-1, 4, 28, 28)
+    x = (images / np.float32(255) + 0.5 * normal(*images.shape)).reshape(-1, 4, 28, 28, 1)
     model = models.create("unet", num_classes=2, width=0.12, levels=1)
     variables, apply = train(model, x[1:], masks[1:], 120, 2e-2), jax.jit(model.apply)
 

@@ -232,10 +232,6 @@ def test_an_unknown_id_gives_one_line(hub_cache, monkeypatch):
 
 @pytest.mark.weights
 class TestPublishedWeights:
-    @pytest.fixture
-    def no_network(self):
-        """These tests download."""
-
     @pytest.mark.parametrize("name", pretrained.HUB_IDS)
     def test_outputs_match_the_originals(self, name):
         """The file has 128 evenly spaced values of each map, from timm and transformers."""

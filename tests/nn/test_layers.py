@@ -8,8 +8,9 @@ import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import nn
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import applied, assert_close, normal, random_variables
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 # Each layer, with how its input and output move.
 LAYERS = {

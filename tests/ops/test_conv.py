@@ -9,8 +9,9 @@ from jax import lax
 
 import gequiv_jax as gx
 from gequiv_jax import groups, ops
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def two_layers(group, size, **options):

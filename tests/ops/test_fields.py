@@ -4,8 +4,9 @@ import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import groups, ops
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 @pytest.mark.parametrize("mode", ["max", "mean"])

@@ -3,8 +3,9 @@ import pytest
 
 from gequiv_jax import groups, ops
 from gequiv_jax.ops.basis import ring_basis
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def test_lifting_stack_holds_the_turned_and_mirrored_copies():

@@ -8,8 +8,9 @@ from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import ops
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 @pytest.mark.parametrize("size", [7, 8, 9, 10])

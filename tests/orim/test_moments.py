@@ -10,8 +10,9 @@ from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import orim
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 f = math.factorial
 families = pytest.mark.parametrize("family", orim.FAMILIES)

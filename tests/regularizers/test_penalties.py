@@ -9,8 +9,9 @@ import pytest
 
 import gequiv_jax as gx
 from gequiv_jax import ops, regularizers
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal, random_variables
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 both_kinds = pytest.mark.parametrize("lifting", [True, False])
 

@@ -79,7 +79,7 @@ def test_numbered_optimiser_states_get_their_names(optimizer):
 @pytest.mark.parametrize(
     "case", json.loads((STORED / "v1_models.json").read_text()), ids=lambda c: c["name"]
 )
-def test_every_architecture_gives_the_logits_of_format_1(case, xla):
+def test_every_architecture_gives_the_logits_of_format_1(case, xla, unoptimised):
     """`random_variables` draws by name and shape, so this also pins those."""
     model, x = gx.models.create(case["name"], num_classes=3, **case["fields"]), normal(1, 22, 24, 2)
     assert_close(applied(model, x)(x).ravel()[:6], np.float32(case["logits"]))

@@ -46,3 +46,10 @@ def test_schedules_and_a_second_cycle():
     )
     assert_close(rates("cosine", [0, 7, 39, 70, 77]), np.array([0.004, 0.1, 0.05, 0.004, 0.1]))
     assert rates("cosine", [69])[0] < 1e-3
+
+
+def test_a_pretrained_backbone_takes_a_share_of_the_rate():
+    optimizer = optimizers.make_optimizer(config(optimizer="adamw", backbone_rate=0.25), [10])
+    params = {"orbit": PARAMS, "classes": PARAMS}
+    updates = optimizer.update(params, optimizer.init(params), params)[0]
+    assert_close(updates["orbit"], optax.tree.scale(0.25, updates["classes"]))

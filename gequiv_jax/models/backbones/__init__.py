@@ -3,6 +3,7 @@
 from gequiv_jax.models.backbones.allcnn import AllCNN
 from gequiv_jax.models.backbones.base import Backbone, Stage
 from gequiv_jax.models.backbones.gcnn import GCNN, RingNet
+from gequiv_jax.models.backbones.orbit import Pretrained
 from gequiv_jax.models.backbones.resnet import ResNet, WideResNet
 from gequiv_jax.models.backbones.unet import UNet
 from gequiv_jax.models.backbones.vgg import VGG19
@@ -12,6 +13,7 @@ __all__ = [
     "VGG19",
     "AllCNN",
     "Backbone",
+    "Pretrained",
     "ResNet",
     "RingNet",
     "Stage",

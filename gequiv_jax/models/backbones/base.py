@@ -36,7 +36,7 @@ class Stage(Blocks):
         return self.drop(x, usual if self.owner.dropout is None else self.owner.dropout)
 
 
-class _Tap(nn.Module):
+class Tap(nn.Module):
     """Names a stage's output, for `diagnostics` and for penalties on activations."""
 
     def __call__(self, x: Array) -> Array:
@@ -115,7 +115,7 @@ class Backbone(Numerics, kw_only=True):
             if self.strategy == "baseline" or (self.strategy and index >= self.blocks):
                 layers = Stage(self, train, "z2", None, self.centered)
                 x = ops.merge_group(x)[..., None, :] if index else x
-            x = _Tap(name=f"stage{index}")(self.stage(index, x, layers))
+            x = Tap(name=f"stage{index}")(self.stage(index, x, layers))
             if self.strategy == "learn" and index == self.blocks - 1:
                 channels = x.shape[-2] * x.shape[-1]
                 self.param("channel_map", lambda _, n: regularizers.channel_shift(n), channels)

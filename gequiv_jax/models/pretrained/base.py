@@ -3,11 +3,13 @@
 from typing import Any
 
 import flax.linen as nn
-import jax.numpy as jnp
-from flax.typing import Dtype, PrecisionLike
+from jax import Array
+
+from gequiv_jax import ops, shapes
+from gequiv_jax.nn.blocks import Numerics
 
 
-class Backbone(nn.Module):
+class PlainBackbone(Numerics):
     """A plain network, called as `backbone.apply(variables, images, train=False)`.
 
     It maps standardised images `[N, H, W, C]`, of any size and any number of bands, to a list of
@@ -16,22 +18,24 @@ class Backbone(nn.Module):
 
     Attributes:
         stages: How many of the four stages to keep.
-        axis_name: The axis of devices that share batch statistics.
-        dtype: The type of the computation.
-        param_dtype: The type of the parameters.
-        precision: The precision of convolutions and matrix products.
+        least_side: Images with a shorter side than this are first enlarged to it.
     """
 
     stages: int = 4
-    axis_name: str | None = None
-    dtype: Dtype | None = None
-    param_dtype: Dtype = jnp.float32
-    precision: PrecisionLike = None
+    least_side: int = 0
 
     def __post_init__(self) -> None:
         if self.stages not in range(1, 5):
             raise ValueError(f"Expected 1 to 4 stages, got {self.stages!r}.")
         super().__post_init__()
+
+    @nn.nowrap
+    def enlarged(self, images: Array) -> Array:
+        """The images, with a shorter side of at least `least_side`."""
+        shapes.check_images(images)
+        zoom = self.least_side / min(images.shape[-3:-1])
+        size = [round(side * zoom) for side in images.shape[-3:-1]]
+        return ops.resize(images, size, lifted=False) if zoom > 1 else images
 
     @nn.nowrap
     def types(self) -> dict[str, Any]:

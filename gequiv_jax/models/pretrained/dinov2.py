@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from gequiv_jax import ops, shapes
-from gequiv_jax.models.pretrained.base import Backbone
+from gequiv_jax.models.pretrained.base import PlainBackbone
 
 PATCH = 14
 # The position embeddings were learnt on this many patches a side.
@@ -43,8 +43,8 @@ def _interpolation(size: int) -> np.ndarray:
     return np.einsum("st,stg->sg", weights, np.eye(GRID)[taps.clip(0, GRID - 1).astype(int)])
 
 
-class DINOv2(Backbone):
-    """DINOv2 small as a `Backbone`. A stage is three of its twelve blocks.
+class DINOv2(PlainBackbone):
+    """DINOv2 small as a `PlainBackbone`. A stage is three of its twelve blocks.
 
     Every map has one pixel for each patch of 14x14. Images are first resized to the nearest
     multiple of 14, if need be. The first map is the patches' embedding. The others are the patch
@@ -104,7 +104,7 @@ class DINOv2(Backbone):
     def __call__(self, images: Array, train: bool = False) -> list[Array]:
         """The patches' embedding and each stage's tokens, all `[N, H / 14, W / 14, features]`."""
         shapes.check(images, (None,) * 4, "images [N, H, W, C]")
-        shapes.check_images(images)
+        images = self.enlarged(images)
         maps, norm = [self._embed(images)], self._norm("norm")
         x = self._tokens(maps[0])
         for block in range(self.stages * BLOCKS_PER_STAGE):

@@ -9,8 +9,8 @@ from flax.typing import Dtype, PrecisionLike
 from jax import Array
 
 from gequiv_jax import nn as gnn
-from gequiv_jax import ops, shapes
-from gequiv_jax.models.pretrained.base import Backbone
+from gequiv_jax import ops
+from gequiv_jax.models.pretrained.base import PlainBackbone
 
 _LEAVES = {
     "kernel": "weight",
@@ -41,7 +41,7 @@ class _CornerConv(nn.Module):
         return ops.conv(x, kernel, self.stride, padding, centered=False, precision=self.precision)
 
 
-class _ResNet(Backbone):
+class _ResNet(PlainBackbone):
     features: int = 64
 
     depths: ClassVar[tuple[int, ...]]
@@ -71,7 +71,7 @@ class _ResNet(Backbone):
     @nn.compact
     def __call__(self, images: Array, train: bool = False) -> list[Array]:
         """The maps of the stem and of each stage, at 1/2, 1/4, 1/8, 1/16 and 1/32 of the size."""
-        shapes.check_images(images)
+        images = self.enlarged(images)
         maps = [nn.relu(self._layer(images, self.features, 7, 2, train, "conv1", "bn1"))]
         x = ops.max_pool(maps[0], 3, 2, 1, centered=False, lifted=False)
         for stage, depth in enumerate(self.depths[: self.stages]):
@@ -89,7 +89,7 @@ class _ResNet(Backbone):
 
 
 class ResNet18(_ResNet):
-    """ResNet-18 as a `Backbone`. Its maps have 64, 64, 128, 256 and 512 channels.
+    """ResNet-18 as a `PlainBackbone`. Its maps have 64, 64, 128, 256 and 512 channels.
 
     Attributes:
         features: The stem's channels, which scale all others. Published weights have 64.
@@ -100,7 +100,7 @@ class ResNet18(_ResNet):
 
 
 class ResNet50(_ResNet):
-    """ResNet-50 as a `Backbone`. Its maps have 64, 256, 512, 1024 and 2048 channels.
+    """ResNet-50 as a `PlainBackbone`. Its maps have 64, 256, 512, 1024 and 2048 channels.
 
     The 3x3 convolution of a block takes the stride, as in the variant called v1.5.
 

@@ -12,13 +12,13 @@ import numpy as np
 import safetensors
 from jax import Array
 
-from gequiv_jax.models.pretrained.base import Backbone
+from gequiv_jax.models.pretrained.base import PlainBackbone
 from gequiv_jax.models.pretrained.dinov2 import DINOv2
 from gequiv_jax.models.pretrained.resnet import ResNet18, ResNet50
 
 Name = Literal["resnet18", "resnet50", "dinov2"]
 
-BACKBONES: dict[Name, type[Backbone]] = {
+BACKBONES: dict[Name, type[PlainBackbone]] = {
     "resnet18": ResNet18,
     "resnet50": ResNet50,
     "dinov2": DINOv2,
@@ -68,11 +68,12 @@ def identify(path: str | os.PathLike[str]) -> Name:
     )
 
 
-def _for_bands(kernel: np.ndarray, bands: int) -> np.ndarray:
-    """A colour kernel `[k, k, 3, F]` as `[k, k, bands, F]`, with the same sum over its bands."""
-    shares = np.arange(3)[:, None] == np.arange(bands) % 3
+def for_bands(kernel: np.ndarray, bands: int) -> np.ndarray:
+    """A first layer's kernel `[..., C, F]` as `[..., bands, F]`, with the same sum over bands."""
+    colours = kernel.shape[-2]
+    shares = np.arange(colours)[:, None] == np.arange(bands) % colours
     shares |= ~shares.any(axis=1, keepdims=True)
-    return np.einsum("hwcf,cb->hwbf", kernel, shares / shares.sum(axis=1, keepdims=True))
+    return np.einsum("...cf,cb->...bf", kernel, shares / shares.sum(axis=1, keepdims=True))
 
 
 def _converted(tensor: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -80,13 +81,15 @@ def _converted(tensor: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndar
     if tensor.ndim == 4:
         tensor = tensor.transpose(2, 3, 1, 0)
         if name in _FIRST_LAYERS and tensor.shape[2] == 3:
-            tensor = _for_bands(tensor, shape[2])
+            tensor = for_bands(tensor, shape[2])
         return tensor if tensor.shape == shape else None
     tensor = tensor.T if tensor.ndim == 2 else tensor
     return tensor.reshape(shape) if tensor.size == math.prod(shape) else None
 
 
-def load(path: str | os.PathLike[str], backbone: Backbone, channels: int = 3) -> dict[str, Any]:
+def load(
+    path: str | os.PathLike[str], backbone: PlainBackbone, channels: int = 3
+) -> dict[str, Any]:
     """A backbone's variables, read from a `.safetensors` file.
 
     For other than three bands, band `i` takes the first layer's filters for colour `i % 3`, and

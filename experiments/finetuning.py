@@ -1,0 +1,110 @@
+"""A few hundred labels: the default command beside fine-tuning in torch, and from scratch.
+
+Every side is a whole process on the same files. `--data` names folders of class folders.
+"""
+
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags
+
+import gequiv_jax as gx
+from experiments import grid, report, runs
+from gequiv_jax.backends import cores
+
+_PEERS = flags.DEFINE_string("peers", None, "a Python with torch, safetensors and huggingface_hub")
+_TIMED = flags.DEFINE_boolean("timed", True, "whether the machine is quiet enough to record times")
+# Each set's test images, the side that the default gives it, and its numbers of labels.
+SETS = {
+    "eurosat": (1000, 64, (300, 2000)),
+    "galaxies": (600, 128, (300,)),
+    "solar": (600, 128, (300,)),
+}
+SIDES = "torch", "default", "scratch"
+
+
+def lay_out(source: Path, target: Path, tests: int, labels: int, seed: int) -> None:
+    """Links a fixed test split, and `labels` other images drawn by the seed."""
+    files = sorted(source.glob("*/*"))
+    order = np.random.default_rng(0).permutation(len(files))
+    drawn = np.random.default_rng(100 + seed).permutation(order[tests:])[:labels]
+    for split, rows in ("test", order[:tests]), ("train", drawn):
+        for file in (files[row] for row in rows):
+            (target / split / file.parent.name).mkdir(parents=True, exist_ok=True)
+            (target / split / file.parent.name / file.name).symlink_to(file.resolve())
+
+
+def _output(*command: object) -> tuple[str, runs.Record]:
+    start = time.perf_counter()
+    printed = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
+    seconds = {"seconds": round(time.perf_counter() - start, 1), "cores": cores()}
+    return printed.decode(), seconds if _TIMED.value else {}
+
+
+def measure(name: str, labels: int, side: str, seed: int) -> runs.Record:
+    """One run's test error and time."""
+    tests, size, _ = SETS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        data, run = Path(folder, "data"), Path(folder, "run")
+        lay_out(Path(runs.located(name)), data, tests, labels, seed)
+        if side == "torch":
+            script, epochs = (
+                Path(__file__).with_name("finetuning_peer.py"),
+                30 if labels < 1000 else 12,
+            )
+            printed, timing = _output(_PEERS.value, script, data, size, epochs, seed)
+            return json.loads(printed) | timing
+        own = ["--group=p4m", f"--seed={seed}", *["--pretrained=none"] * (side == "scratch")]
+        command = (
+            sys.executable,
+            "-m",
+            "gequiv_jax",
+            "train",
+            f"--workdir={run}",
+            f"--dataset={data}",
+        )
+        _, timing = _output(*command, *own)
+        summary = json.loads((run / "summary.json").read_text())
+        found = {"error": summary["test_error"], "train_error": summary["train_error"], **timing}
+        images, truth = gx.data.load(data).test.take()
+        if side == "default":
+            guesses = gx.load(run, views="canonical")(images).argmax(1)
+            found["one_view_error"] = float((guesses != truth).mean())
+        change = gx.diagnostics.equivariance_error(
+            gx.load(run), images[:4], "p4m", outputs="invariant"
+        )
+        return found | {"invariance_error": change}
+
+
+def main(_: list[str]) -> None:
+    cases = [(name, labels) for name, (*_, counts) in SETS.items() for labels in counts]
+    found: grid.Found = {}
+    for seed, (name, labels), side in itertools.product(range(grid.SEEDS.value or 3), cases, SIDES):
+        label, settings = (
+            f"{name} {labels} {side}",
+            {"set": name, "labels": labels, "side": side, "seed": seed},
+        )
+        if record := grid.once(
+            "finetuning", label, settings, lambda s=settings: measure(*s.values())
+        ):
+            found.setdefault(label, []).append(record)
+    rows = []
+    for label, records in found.items():
+        name, labels, side = label.split()
+        times = [r["seconds"] for r in records if "seconds" in r]
+        row = {"Set": name, "Labels": labels, "Side": side, "Seeds": len(records)}
+        row["Error, %"] = grid.spread(grid.values(records), 1)
+        if side != "scratch":
+            row["One view, %"] = grid.spread(grid.values(records, "one_view_error"), 1)
+        rows.append(row | {"Time, s": grid.spread(np.array(times), 0) if times else ""})
+    report.table("finetuning", rows, "Test error, and the time of the whole process.")
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,105 @@
+"""Where a new run's weights come from: published ones, an earlier run, or nowhere."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import traverse_util
+
+from gequiv_jax import fields, models
+from gequiv_jax.data import Dataset
+from gequiv_jax.inference.predictor import open_run
+from gequiv_jax.models import pretrained
+from gequiv_jax.models.pretrained.weights import for_bands
+from gequiv_jax.runs import writing
+from gequiv_jax.runs.config import Config
+from gequiv_jax.runs.description import Description
+from gequiv_jax.runs.folder import RunFolder
+
+DEFAULT_ARCHITECTURE: Any = "resnet18"
+
+
+def earlier_run(source: str | None) -> RunFolder | None:
+    """The run that a value of `pretrained` names, if it names one."""
+    if source in (None, "auto", "none"):
+        return None
+    folder = RunFolder(str(source))
+    ours = (folder.path / "config.json").exists() and (folder.path / "checkpoints").exists()
+    return folder if ours else None
+
+
+def _suits_pretraining(config: Config, dataset: Dataset) -> bool:
+    """Whether these are the user's own images, and no setting speaks of another model."""
+    name = str(config.dataset)
+    own = dataset.train.files is not None or (
+        name.lower().endswith(".npz") and Path(name).expanduser().exists()
+    )
+    known = set(config.options()) <= set(fields.annotations(models.Pretrained))
+    others = config.model, config.strategy, config.width, config.dropout
+    return own and known and others == (None,) * 4
+
+
+def settled(config: Config, dataset: Dataset) -> Config:
+    """The config with `pretrained` as "none", a hub id or a full path, and the model that fits."""
+    source = config.pretrained or "auto"
+    if source == "auto" and config.model == "dinov2":
+        source = pretrained.HUB_IDS["dinov2"]
+    elif source == "auto":
+        suits = _suits_pretraining(config, dataset)
+        source = pretrained.HUB_IDS[DEFAULT_ARCHITECTURE] if suits else "none"
+    if source == "none":
+        return dataclasses.replace(config, pretrained="none")
+    if run := earlier_run(source):
+        before = run.description()
+        spec = {k: v for k, v in before.model.items() if k not in ("name", "num_classes")}
+        settings = {k: v for k, v in spec.items() if k in config.settings() and k != "pretrained"}
+        options = {k: v for k, v in spec.items() if k not in settings} | config.options()
+        config = dataclasses.replace(config, model_options=options).filled(**settings)
+        name, source = before.model["name"], str(run.path)
+    else:
+        name = pretrained.identify(pretrained.fetch(source))
+        source = str(writing.resolved(source)) if Path(source).expanduser().exists() else source
+        config = dataclasses.replace(
+            config, model_options=config.options() | {"pretrained": source}
+        )
+    if config.model not in (None, name):
+        raise ValueError(f"{source} holds the weights of {name}, and not of {config.model}.")
+    return dataclasses.replace(config, pretrained=source, model=name)
+
+
+def without_weights(spec: dict[str, Any]) -> models.Network:
+    """The model of a spec, with an `init` that reads no file."""
+    return models.create(**spec | ({"pretrained": ""} if "pretrained" in spec else {}))
+
+
+def given_variables(
+    described: Description, shapes: Callable[[], Any]
+) -> dict[tuple[str, ...], Any]:
+    """The variables that a new run starts with, by path. The others of `shapes()` are drawn.
+
+    An earlier run gives all but its last layer, and that too if the classes are the same.
+    """
+    model, channels = models.create(**described.model), described.preprocessing.shape[2]
+    if (run := earlier_run(described.config.pretrained)) is None:
+        loads = isinstance(model, models.Pretrained) and model.pretrained
+        return traverse_util.flatten_dict(model.published_variables(channels)) if loads else {}  # type: ignore[attr-defined]
+    before, wanted = open_run(run, unfinished=False), traverse_util.flatten_dict(shapes())
+    found = {}
+    for path, value in traverse_util.flatten_dict(jax.device_get(before.variables)).items():
+        if path not in wanted or (path[1] == "classes" and before.classes != described.classes):
+            continue
+        shape = wanted[path].shape
+        if value.ndim > 2 and (value.shape[-2], shape[-2]) == (
+            before.preprocessing.shape[2],
+            channels,
+        ):
+            value = for_bands(value, channels).astype(value.dtype)
+        if value.shape != shape:
+            raise ValueError(
+                f"{'/'.join(path[1:])} has the shape {value.shape} in {run.path}, and {shape} with "
+                "these settings. Leave the model's settings to that run."
+            )
+        found[path] = value
+    return found
