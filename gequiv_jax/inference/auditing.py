@@ -33,8 +33,14 @@ def audit_run(
     drift = diagnostics.angle_drift(predictor.logits, images, angles)
     content = {
         "group": str(report.group),
+        "tried": report.tried,
         "first_broken": report.first_broken,
         "layers": {layer.name: min(layer.error, 2.0) for layer in report.layers},
+        "off_grid": {
+            layer.name: min(layer.off_grid_error, 2.0)
+            for layer in report.layers
+            if layer.off_grid_error is not None
+        },
         "angles": angles,
         "drift": drift.tolist(),
     }

@@ -10,6 +10,7 @@ from gequiv_jax import groups, ops
 from gequiv_jax import nn as gnn
 from gequiv_jax.fields import Natural, Rate
 from gequiv_jax.models import backbones
+from gequiv_jax.orim.basis import Disk
 
 Readout = Literal["cohen", "mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
 READOUTS = get_args(Readout)
@@ -86,7 +87,7 @@ class Classifier(Network, kw_only=True):
 
     readout: Readout = "mean"
     order: int | None = None
-    disk: Literal["outer", "inner"] = "outer"
+    disk: Disk = "outer"
     central: bool = False
     standardize: bool = True
     head_dropout: Rate = 0.0

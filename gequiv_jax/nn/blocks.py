@@ -1,7 +1,7 @@
 """The layers that backbones and heads are built from, with their shared settings filled in."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from flax.typing import Dtype, PrecisionLike
 from jax import Array
 
 from gequiv_jax.groups import GroupLike
-from gequiv_jax.nn.conv import GroupConv, LiftingConv, SoftConv
+from gequiv_jax.nn.conv import GroupConv, LiftingConv, SoftConv, Tying
 from gequiv_jax.nn.layers import Dropout
 from gequiv_jax.nn.norm import BatchNorm
 
@@ -50,7 +50,7 @@ class Blocks:
     owner: Numerics
     train: bool
     group: GroupLike = "z2"
-    tying: Literal["free", "start_hard", "residue"] | None = None
+    tying: Tying | None = None
     centered: bool = True
 
     def _types(self) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from gequiv_jax import ops, orim
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.nn.blocks import Blocks, Numerics
 from gequiv_jax.nn.layers import GroupPool, MomentReadout, Resize
+from gequiv_jax.ops.fields import PoolMode
+from gequiv_jax.orim.basis import Disk
 
 Pooling = Literal["mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
 
@@ -38,7 +40,7 @@ class InvariantHead(Numerics):
     features: int
     readout: Pooling = "mean"
     order: int | None = None
-    disk: Literal["outer", "inner"] = "outer"
+    disk: Disk = "outer"
     central: bool = False
     standardize: bool = True
     hidden: tuple[int, ...] = ()
@@ -113,7 +115,7 @@ class ConvHead(Numerics):
     features: int
     group: GroupLike = "p4"
     kernel_size: int = 1
-    mode: Literal["max", "mean"] = "mean"
+    mode: PoolMode = "mean"
     centered: bool = True
     dropout: float = 0.0
 

@@ -7,8 +7,9 @@ import pytest
 import gequiv_jax as gx
 from gequiv_jax import diagnostics
 from gequiv_jax.data import digits
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import applied, assert_close, normal, random_variables
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 X = normal(3, 12, 12, 2)
 

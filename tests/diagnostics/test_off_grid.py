@@ -10,8 +10,9 @@ from scipy import ndimage
 
 import gequiv_jax as gx
 from gequiv_jax import diagnostics
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import applied, normal, random_variables
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 X = normal(4, 16, 16, 1)
 

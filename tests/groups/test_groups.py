@@ -6,8 +6,9 @@ import pytest
 from scipy import ndimage
 
 from gequiv_jax import groups
-from tests.compiling import unoptimised  # noqa: F401
 from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def matrix(group, element):

@@ -43,7 +43,7 @@ def test_init_gives_the_files_weights_and_an_invariant_model(weights):
     assert_close({name: variables[name]["orbit"]["module"] for name in plain}, plain, 0)
     report = gx.audit(model, variables, x, "p4m", tolerance=1e-5)
     assert report.first_broken is None and "stage1" in str(report)
-    with pytest.raises(ValueError, match="weights of resnet50, but .* holds resnet18"):
+    with pytest.raises(ValueError, match=r"weights of resnet50, but .* holds resnet18"):
         gx.models.create("resnet50", pretrained=str(weights)).init(jax.random.key(0), x)
 
 
