@@ -12,8 +12,9 @@ def options(**fields: Any) -> dict[str, Any]:
 
 
 def singh_mnist() -> dict[str, Any]:
-    """All the digits and the full net. Reduced, one short cycle replaces the 100 epochs."""
+    """All the digits and the full net. Reduced, one short cycle with no turns."""
     reduced = {"epochs": 10, "batch_size": 64, "learning_rate": 1e-2, "schedule": "cosine"}
+    reduced |= {"augment": "none"}
     return RECIPES["singh_mnist"] | grid.choose({}, reduced)
 
 
