@@ -77,9 +77,9 @@ class InvariantHead(Numerics):
 class LinearHead(Numerics):
     """A linear, invariant head for fine-tuning: `[..., features]`.
 
-    It batch-normalises the last map's means over space, averages them over the group, and applies
-    one dense layer, which starts at zero. So on an `Orbit` the outputs are the mean of the views'
-    outputs, and one view is enough to train on.
+    It takes the mean and the maximum over space of every map, batch-normalises them, averages them
+    over the group, and applies one dense layer, which starts at zero. So on an `Orbit` the outputs
+    are the mean of the views' outputs, and one view is enough to train on.
 
     Attributes:
         features: The number of outputs.
@@ -92,7 +92,8 @@ class LinearHead(Numerics):
     @nn.compact
     def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
         layers = Blocks(self, train)
-        x = layers.norm(maps[-1].mean((-4, -3)), "standardize", use_scale=False, use_bias=False)
+        x = jnp.concatenate([pool(x, (-4, -3)) for pool in (jnp.mean, jnp.max) for x in maps], -1)
+        x = layers.norm(x, "standardize", use_scale=False, use_bias=False)
         x = layers.drop(x.mean(-2), self.dropout, "head_dropout")
         return layers.dense(x, self.features, "classes", kernel_init=nn.initializers.zeros)
 

@@ -14,8 +14,8 @@ _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
 }
-_PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.2}
-_BACKBONE_RATES = {"resnet18": 0.2, "resnet50": 0.2, "dinov2": 0.01}
+_PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.3}
+_BACKBONE_RATES = {"resnet18": 0.33, "resnet50": 0.33, "dinov2": 0.01}
 
 
 def _with_prior(config: Config) -> Config:
@@ -39,7 +39,7 @@ def _fine_tuning(config: Config, count: int) -> Config:
         label_smoothing=0.1,
         epochs=round(min(30, max(10, 30 * math.sqrt(300 / count)))),
     )
-    return config.filled(learning_rate=5e-3) if config.optimizer == "adamw" else config
+    return config.filled(learning_rate=3e-3) if config.optimizer == "adamw" else config
 
 
 def resolve(config: Config, dataset: Dataset) -> Config:
