@@ -42,7 +42,7 @@ def _with_norm(layer: nn.Module, x: Array, norm: BatchNorm) -> Array:
 
 def _inputs(preprocessing: Preprocessing, images: Array) -> Array:
     """`conform` and `normalize` inside a program, for images of the training type and scale."""
-    x, mean = images.astype(jnp.float32), np.float32(preprocessing.mean)
+    x, mean = images.astype(jnp.float32), np.array(preprocessing.mean, np.float32)
     if images.dtype == jnp.float32:
         x = jnp.where(jnp.isnan(x), mean, x)
     if x.shape[1:3] != preprocessing.shape[:2]:

@@ -127,7 +127,8 @@ def open_run(folder: RunFolder, unfinished: bool, views: Views = "all") -> Predi
     if views != "all":
         if not (isinstance(model, models.Pretrained) and model.averages_views):
             raise ValueError("Only a pretrained run with the usual head can take one view.")
-        model = models.create(**described.model | {"views": views})
+        spec: dict[str, Any] = described.model | {"views": views}
+        model = models.create(**spec)
     return Predictor(model, variables, described.preprocessing, described.classes)
 
 

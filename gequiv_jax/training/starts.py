@@ -71,7 +71,8 @@ def settled(config: Config, dataset: Dataset) -> Config:
 
 def without_weights(spec: dict[str, Any]) -> models.Network:
     """The model of a spec, with an `init` that reads no file."""
-    return models.create(**spec | ({"pretrained": ""} if "pretrained" in spec else {}))
+    blank: dict[str, Any] = {"pretrained": ""} if "pretrained" in spec else {}
+    return models.create(**spec | blank)
 
 
 def given_variables(
