@@ -90,9 +90,11 @@ def _splits(folder: Path, files: Sequence[Path], as_classes: bool) -> dict[str, 
     used = [top for top, below in tops.items() if below or role(top.name)]
     splits = {name: top for top in used if (name := role(top.name))}
     # A "train" that holds images, beside "bus" and "car", is a class.
-    if len(splits) == len(used) and (not as_classes or any(map(inside.get, used))):
+    if len(splits) == len(used) and (
+        any(inside.values()) or ("train" in splits and not as_classes)
+    ):
         return splits
-    if as_classes:
+    if as_classes or not used:
         return {}
     if any(inside[top] for top in splits.values()):
         odd = next(top for top in used if top not in splits.values())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gequiv_jax import groups, tasks
+from gequiv_jax import groups, models, tasks
 from gequiv_jax.data.dataset import Source
 from gequiv_jax.data.pixels import Axes
 from gequiv_jax.data.sources import locate
@@ -69,7 +69,8 @@ def _other(
 def _outputs(predictor: Predictor, examples: _Examples) -> tuple[np.ndarray, np.ndarray, Any]:
     """The outputs for all examples; the places of a sample; and its outputs `[n, angles, ...]`."""
     count = len(examples.labels)
-    sample = np.linspace(0, count - 1, min(count, TURNED_IMAGES)).astype(int)
+    most = TURNED_IMAGES // 8 if isinstance(predictor.model, models.Pretrained) else TURNED_IMAGES
+    sample = np.linspace(0, count - 1, min(count, most)).astype(int)
     upright, turned = [], []
     for rows, images in examples.batches:
         upright.append((rows, predictor.run(images)))
@@ -94,7 +95,8 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """Scores a run, and writes `evaluation.json` and two pictures.
 
-    Accuracy against angle uses at most 1,000 images, whose corners are filled by reflection.
+    Accuracy against angle uses at most 1,000 images, or 125 for a pretrained backbone, which
+    runs on every view of each. Their corners are filled by reflection.
 
     Args:
         workdir: The run folder.

@@ -63,9 +63,9 @@ def _traced(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> dic
 def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, data.Dataset]:
     if not config.implied:
         config = from_recipe(config.recipe or "digits", **config.given())
+    config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
     dataset = dataset or open_dataset(config)
     config = defaults.resolve(starts.settled(config, dataset), dataset)
-    config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
     spec, shape = builders.model_spec(config, len(dataset.classes)), dataset.preprocessing.shape
     augment = functools.partial(data.augment, kinds=config.augmentations())
     jax.eval_shape(augment, jax.random.key(0), jax.ShapeDtypeStruct((1, *shape), "float32"))
@@ -139,4 +139,8 @@ def plan(
     config: Config, dataset: data.Dataset | None, folder: RunFolder, stored: Description | None
 ) -> tuple[Description, data.Dataset]:
     """The run to train and its data. It writes nothing, and refuses settings that cannot work."""
-    return _resumed(config, dataset, stored, folder) if stored else _new(config, dataset)
+    described, found = (
+        _resumed(config, dataset, stored, folder) if stored else _new(config, dataset)
+    )
+    notes = *found.notes, *starts.seen_before(described.config, found)
+    return described, dataclasses.replace(found, notes=notes)

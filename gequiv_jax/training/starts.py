@@ -1,7 +1,9 @@
 """Where a new run's weights come from: published ones, an earlier run, or nowhere."""
 
+import csv
 import dataclasses
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +35,7 @@ def earlier_run(source: str | None) -> RunFolder | None:
 def _suits_pretraining(config: Config, dataset: Dataset) -> bool:
     """Whether these are the user's own images, and no setting speaks of another model."""
     name = str(config.dataset)
-    own = dataset.train.files is not None or (
-        name.lower().endswith(".npz") and Path(name).expanduser().exists()
-    )
+    own = dataset.train.files is not None or (name.lower().endswith(".npz") and Path(name).exists())
     known = set(config.options()) <= set(fields.annotations(models.Pretrained))
     others = config.model, config.strategy, config.width, config.dropout
     return own and known and others == (None,) * 4
@@ -69,6 +69,19 @@ def settled(config: Config, dataset: Dataset) -> Config:
     return dataclasses.replace(config, pretrained=source, model=name)
 
 
+def seen_before(config: Config, dataset: Dataset) -> Iterator[str]:
+    """A note on test files that the earlier run, which this one starts from, was trained on."""
+    run = earlier_run(config.pretrained)
+    if run and dataset.test.files is not None and (run.path / "splits.csv").exists():
+        text = (run.path / "splits.csv").read_bytes().decode(errors="surrogateescape")
+        trained = {file for file, split in csv.reader(io.StringIO(text)) if split == "train"}
+        if seen := sorted(trained.intersection(map(str, dataset.test.files))):
+            yield (
+                f"{run.path} was trained on {len(seen):,} of the test images, such as {seen[0]}. "
+                "That flatters the scores; give a test folder that it has not seen."
+            )
+
+
 def without_weights(spec: dict[str, Any]) -> models.Network:
     """The model of a spec, with an `init` that reads no file."""
     blank: dict[str, Any] = {"pretrained": ""} if "pretrained" in spec else {}
@@ -87,15 +100,12 @@ def given_variables(
         loads = isinstance(model, models.Pretrained) and model.pretrained
         return traverse_util.flatten_dict(model.published_variables(channels)) if loads else {}  # type: ignore[attr-defined]
     before, wanted = open_run(run, unfinished=False), traverse_util.flatten_dict(shapes())
-    found = {}
+    found, bands = {}, (before.preprocessing.shape[2], channels)
     for path, value in traverse_util.flatten_dict(jax.device_get(before.variables)).items():
         if path not in wanted or (path[1] == "classes" and before.classes != described.classes):
             continue
         shape = wanted[path].shape
-        if value.ndim > 2 and (value.shape[-2], shape[-2]) == (
-            before.preprocessing.shape[2],
-            channels,
-        ):
+        if value.ndim > 2 and (value.shape[-2], shape[-2]) == bands:
             value = for_bands(value, channels).astype(value.dtype)
         if value.shape != shape:
             raise ValueError(

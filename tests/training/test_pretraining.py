@@ -88,6 +88,8 @@ def test_a_fine_tuned_run_needs_no_weights_file_afterwards(weights, shapes_folde
     assert gx.diagnostics.equivariance_error(one, images, "p4m", outputs="invariant") == 0
     session = onnxruntime.InferenceSession(str(training.export_run(workdir, tmp_path / "a.onnx")))
     assert_close(session.run(None, {"images": images})[0], every(images), 1e-4)
+    export = training.export_run(workdir, views="canonical").read_bytes()
+    assert_close(jax.export.deserialize(bytearray(export)).call(images), one(images), 1e-4)
     again = planned(tmp_path / "new", dataset=str(shapes_folder), pretrained=str(workdir))
     first = builders.initial_state(again, optax.identity(), images)
     assert_close(first.variables, jax.device_get(every.variables), 0)
@@ -126,3 +128,9 @@ def test_the_default_command_fine_tunes_the_hubs_weights(shapes_folder, tmp_path
     )
     assert "from timm/resnet18.a1_in1k" in capsys.readouterr().out
     assert json.loads((tmp_path / "summary.json").read_text())["test_error"] < 0.2
+
+
+def test_test_images_that_the_earlier_run_trained_on_are_reported(run, shapes_folder, tmp_path):
+    for seed, notes in (0, 0), (1, 1):
+        config = training.Config(dataset=str(shapes_folder), pretrained=str(run), data_seed=seed)
+        assert len(planning.plan(config, None, RunFolder(tmp_path), None)[1].notes) == notes
