@@ -70,10 +70,12 @@ def read_source(config: Config, reading: Reading | None = None, training: bool =
     return sources.read(config.dataset or "", seed, config.data_dir, reading, as_classes, training)
 
 
-def open_dataset(config: Config, stored: Description | None = None) -> Dataset:
+def open_dataset(
+    config: Config, stored: Description | None = None, source: Source | None = None
+) -> Dataset:
     """The data set that a config names, split and preprocessed as for the `stored` run, if any."""
     return assembly.assemble(
-        read_source(config, stored.preprocessing.reading if stored else None),
+        source or read_source(config, stored.preprocessing.reading if stored else None),
         seed=config.data_seed or 0,
         validation_fraction=config.validation_fraction,
         train_size=config.train_size,

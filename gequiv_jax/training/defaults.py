@@ -37,7 +37,7 @@ def _fine_tuning(config: Config, count: int) -> Config:
         backbone_rate=_BACKBONE_RATES[str(config.model)],
         augment="none",
         label_smoothing=0.1,
-        epochs=round(min(30, max(10, 30 * math.sqrt(300 / count)))),
+        epochs=round(min(30, max(10, 30 * (300 / count) ** (1 / 3)))),
     )
     return config.filled(learning_rate=3e-3) if config.optimizer == "adamw" else config
 

@@ -15,7 +15,7 @@ from gequiv_jax import data, models, tasks
 from gequiv_jax.data.sources import locate
 from gequiv_jax.runs import writing
 from gequiv_jax.runs.config import LOCATION_FIELDS, Config
-from gequiv_jax.runs.description import Description, open_dataset
+from gequiv_jax.runs.description import Description, open_dataset, read_source
 from gequiv_jax.runs.folder import RunFolder
 from gequiv_jax.training import builders, defaults, starts
 from gequiv_jax.training.recipes import from_recipe
@@ -64,7 +64,13 @@ def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, dat
     if not config.implied:
         config = from_recipe(config.recipe or "digits", **config.given())
     config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
-    dataset = dataset or open_dataset(config)
+    if dataset is None:
+        source = read_source(config)
+        fine_tunes = starts.origin(config, source.parts["train"].files is not None) != "none"
+        if fine_tunes and set(source.parts) == {"train", "test"}:
+            # Labels are few, and nothing is chosen on a validation split.
+            config = config.filled(validation_fraction=0.0)
+        dataset = open_dataset(config, source=source)
     config = defaults.resolve(starts.settled(config, dataset), dataset)
     spec, shape = builders.model_spec(config, len(dataset.classes)), dataset.preprocessing.shape
     augment = functools.partial(data.augment, kinds=config.augmentations())

@@ -32,24 +32,27 @@ def earlier_run(source: str | None) -> RunFolder | None:
     return folder if ours else None
 
 
-def _suits_pretraining(config: Config, dataset: Dataset) -> bool:
+def _suits_pretraining(config: Config, files: bool) -> bool:
     """Whether these are the user's own images, and no setting speaks of another model."""
     name = str(config.dataset)
-    own = dataset.train.files is not None or (name.lower().endswith(".npz") and Path(name).exists())
+    own = files or (name.lower().endswith(".npz") and Path(name).exists())
     known = set(config.options()) <= set(fields.annotations(models.Pretrained))
     others = config.model, config.strategy, config.width, config.dropout
     return own and known and others == (None,) * 4
 
 
+def origin(config: Config, files: bool) -> str:
+    """`pretrained` with "auto" decided, for data that come from image `files` or not."""
+    if config.pretrained not in (None, "auto"):
+        return str(config.pretrained)
+    if config.model == "dinov2":
+        return pretrained.HUB_IDS["dinov2"]
+    return pretrained.HUB_IDS[DEFAULT_ARCHITECTURE] if _suits_pretraining(config, files) else "none"
+
+
 def settled(config: Config, dataset: Dataset) -> Config:
     """The config with `pretrained` as "none", a hub id or a full path, and the model that fits."""
-    source = config.pretrained or "auto"
-    if source == "auto" and config.model == "dinov2":
-        source = pretrained.HUB_IDS["dinov2"]
-    elif source == "auto":
-        suits = _suits_pretraining(config, dataset)
-        source = pretrained.HUB_IDS[DEFAULT_ARCHITECTURE] if suits else "none"
-    if source == "none":
+    if (source := origin(config, dataset.train.files is not None)) == "none":
         return dataclasses.replace(config, pretrained="none")
     if run := earlier_run(source):
         before = run.description()
