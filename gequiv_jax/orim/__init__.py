@@ -2,8 +2,10 @@
 
 from gequiv_jax.orim.basis import basis
 from gequiv_jax.orim.families import FAMILIES, indices, radial
+from gequiv_jax.orim.objects import object_invariants
 from gequiv_jax.orim.transform import centroid, invariants, moments, reconstruct
 
 __all__ = [
-    "FAMILIES", "basis", "centroid", "indices", "invariants", "moments", "radial", "reconstruct",
+    "FAMILIES", "basis", "centroid", "indices", "invariants", "moments", "object_invariants",
+    "radial", "reconstruct",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """Moments about a centre that depends on the input, so that no basis can be stored."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,18 +34,14 @@ def _coefficients(family: FamilyName, order: int) -> np.ndarray:
     return table
 
 
-def moving_moments(
-    x: Array, family: FamilyName, order: int, center: Array, radius: float
-) -> tuple[Array, Array]:
-    """The real and imaginary moments `[..., C, K]` about `center`, which is `[..., C, 2]`.
+def pixel_sums(
+    values: Array, down: Array, right: Array, radius: Any, family: FamilyName, order: int
+) -> Array:
+    """`[2, B, K]`: the real and imaginary moments, before their `weights`, of pixels `[B, P]`.
 
-    One product sums every polynomial times every wave, and the moments are mixed from those sums.
+    `down` and `right` are the pixels' offsets from the centre. One product sums every polynomial
+    times every wave, and the moments are mixed from those sums.
     """
-    (height, width), batch = x.shape[-3:-1], (*x.shape[:-3], x.shape[-1])
-    values = jnp.moveaxis(x, -1, -3).reshape(-1, height * width)
-    center = jnp.broadcast_to(center, (*batch, 2)).reshape(-1, 2, 1)
-    grid = np.mgrid[:height, :width].reshape(2, -1).astype(x.dtype)
-    down, right = grid[0] - center[:, 0], grid[1] - center[:, 1]
     distance = safe_sqrt(down**2 + right**2)
     inside = distance <= radius * RIM
     argument = jnp.where(inside, 2 * distance / radius - 1, 0)
@@ -60,9 +57,20 @@ def moving_moments(
     polynomials, *parts = backends.iterate(climb, first, order + 1)
     polynomials, waves = polynomials.swapaxes(0, 1), jnp.concatenate(parts).swapaxes(0, 1)
     sums = jnp.einsum("bnp,bqp->bnq", polynomials, waves, precision="highest")
-    sums = sums.reshape(*batch, order + 1, 2, order + 1)
-    table = _coefficients(family, order).astype(x.dtype)
+    sums = sums.reshape(values.shape[0], order + 1, 2, order + 1)
+    table = _coefficients(family, order).astype(values.dtype)
     p, q = np.transpose(indices(family, order))
-    both = jnp.einsum("...nrq,nqp->r...qp", sums, table, precision="highest")[..., q, p]
-    both *= weights(family, order, radius).astype(x.dtype)
+    return jnp.einsum("bnrq,nqp->rbqp", sums, table, precision="highest")[..., q, p]
+
+
+def moving_moments(
+    x: Array, family: FamilyName, order: int, center: Array, radius: float
+) -> tuple[Array, Array]:
+    """The real and imaginary moments `[..., C, K]` about `center`, which is `[..., C, 2]`."""
+    (height, width), batch = x.shape[-3:-1], (*x.shape[:-3], x.shape[-1])
+    values = jnp.moveaxis(x, -1, -3).reshape(-1, height * width)
+    center = jnp.broadcast_to(center, (*batch, 2)).reshape(-1, 2, 1)
+    grid = np.mgrid[:height, :width].reshape(2, -1).astype(x.dtype)
+    both = pixel_sums(values, grid[0] - center[:, 0], grid[1] - center[:, 1], radius, family, order)
+    both = both.reshape(2, *batch, both.shape[-1]) * weights(family, order, radius).astype(x.dtype)
     return both[0], both[1]
