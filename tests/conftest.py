@@ -1,5 +1,6 @@
 """Every test sees four CPU devices, a private compilation cache and no network."""
 
+import gc
 import os
 import shutil
 import socket
@@ -11,6 +12,14 @@ import pytest
 import gequiv_jax as gx
 from tests import support
 
+# Most of the tests' time is compilation, which these shorten. Any XLA_FLAGS of your own, even empty,
+# bring back the usual compiler. Later versions of JAX always have that.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    )
+gc.set_threshold(50_000)  # tracing makes many objects that live on
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 

@@ -49,7 +49,8 @@ def test_a_prior_trains_on_any_model_at_any_weight(shapes_folder, tmp_path, mode
     settings = {"model": model, "strategy": strategy, "blocks": 2, "width": 1 / 16, "epochs": 15}
     settings |= {"penalty_weight": 1e4, "optimizer": "sgd", "batch_size": 17, "dropout": 0.0}
     settings |= {"dataset": shapes_folder, "workdir": tmp_path, "augment": "none"}
-    settings["model_options"] = '{"depths": [2, 1]}' if model == "resnet18" else "{}"
+    if model == "resnet18":  # free kernels start far from a stack, and momentum rings for a while
+        settings |= {"model_options": '{"depths": [2, 1]}', "epochs": 45}
     assert main(["train", *(f"--{k}={v}" for k, v in settings.items())]) == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
     first, *_, last = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
