@@ -81,7 +81,7 @@ def train(
     dataset = _dataset(training.Config(**{f: getattr(config, f) for f in _DATA_FIELDS}), change)
     if not len(getattr(dataset, split)):
         raise ValueError(f"{config.dataset} has no {split} images. Set a validation_fraction.")
-    config = defaults.resolve(config, dataset)
+    config = defaults.resolve(config.filled(balance=False), dataset)  # as in the papers
     name = _folder_name(config.settings(), change, dataset.fingerprint)
     folder, record = Path(report.WORKDIR.value, "runs", name), {"settings": settings}
     held = (dataset.validation or dataset.test).sample(symmetry.MEASURED_IMAGES)

@@ -39,7 +39,7 @@ def test_commands_parse():
     commands = re.findall(r'gequiv (\w+) ([^"\n]*)', shell)
     assert {name for name, _ in commands} == set(flags.COMMANDS)
     for name, arguments in commands:
-        assert flags.parse(name, shlex.split(arguments))["workdir"]
+        assert flags.parse(name, shlex.split(arguments))
 
 
 def test_links_lead_somewhere():

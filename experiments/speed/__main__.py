@@ -10,7 +10,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         beside_peers.models, beside_peers.vgg, beside_peers.moments, beside_peers.angle,
-        overheads.readouts, overheads.penalties, overheads.initialisation,
+        beside_peers.objects, overheads.readouts, overheads.penalties, overheads.initialisation,
         convolutions.shapes, convolutions.random_shapes, command.default_run, command.streaming,
     )
 }  # fmt: skip

@@ -5,6 +5,7 @@ import functools
 import itertools
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -146,6 +147,34 @@ def moments(repeats: int) -> None:
             cells = {name: f"**{peer / t:.0f}x** ({1e6 * t:.1f})" for name, t in times.items()}
             rows.append({"Order": order, "mahotas, µs": f"{1e6 * peer:.0f}", **cells})
     report.table("moments", rows, "Speed-up over mahotas (our µs an image), 64x64.")
+
+
+def objects(repeats: int) -> None:
+    """Zernike magnitudes of the objects in label images, beside mahotas on each one's box."""
+    from mahotas.features import zernike_moments
+    from scipy import ndimage
+
+    def theirs(labels: np.ndarray) -> None:
+        for number, box in enumerate(ndimage.find_objects(labels), 1):
+            points = np.argwhere(inside := labels[box] == number)
+            radius = np.linalg.norm(points - points.mean(0), axis=1).max() + 0.5
+            zernike_moments(inside, radius, 9, cm=points.mean(0))
+
+    rows, random = [], np.random.default_rng(0)
+    for height, width, blur in (130, 170, 3), (520, 696, 4), (1040, 1388, 12):
+        noise = ndimage.gaussian_filter(random.standard_normal((height, width)), blur)
+        labels, count = ndimage.label(noise > noise.std())
+        sides = {"ours": gx.orim.object_invariants, "peer": theirs}
+        first = timeit.timeit(functools.partial(sides["ours"], labels), number=1)
+        times = timing.compare({k: functools.partial(f, labels) for k, f in sides.items()}, repeats)
+        ratio = f"**{times['peer'] / times['ours']:.1f}x** ({1e3 * times['ours']:.1f})"
+        row = {
+            "Image": f"{height}x{width}",
+            "Objects": count,
+            "First call, ms": f"{1e3 * first:.0f}",
+        }
+        rows.append(row | {"mahotas, ms": f"{1e3 * times['peer']:.0f}", "Later calls": ratio})
+    report.table("objects", rows, "Speed-up over mahotas (our ms), order 9, on random blobs.")
 
 
 def angle(repeats: int) -> None:

@@ -34,6 +34,7 @@ _VIEWS: Flag = (
     str,
     "of a pretrained run: all, or the one canonical view, which is faster",
 )
+_FILES: Flag = ("input", list, "an image or a folder; may be repeated")
 _INPUTS: list[Flag] = [
     (
         "scale",
@@ -57,18 +58,43 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         ],
     ),
     "evaluate": (
-        "Report errors, the confusion matrix, and accuracy against angle",
+        "Report the scores, each test file's prediction, and the worst mistakes",
         [
             ("dataset", str, "other data to score: their test split, or all if they have none"),
             *_INPUTS,
         ],
     ),
     "predict": (
-        "Label image files, into a CSV",
+        "Label image files into a CSV, or write their masks",
         [
-            ("input", list, "an image or a folder; may be repeated"),
-            ("output", str, "the CSV to write"),
+            _FILES,
+            ("output", str, "the CSV to write, or the folder for masks"),
+            ("tile", bool, "take each file for a scene, and label its tiles"),
+            ("probabilities", bool, "add every class's probability"),
+            ("heatmaps", str, "a folder for pictures of what each prediction rests on"),
             *_INPUTS,
+        ],
+    ),
+    "embed": (
+        "Write an invariant vector for each image, from a run or from pretrained weights",
+        [
+            _FILES,
+            ("output", str, "the .npz to write"),
+            ("pretrained", str, "with no workdir: a hub id or a .safetensors file [ResNet-18]"),
+            ("group", str, "with no workdir [p4m]"),
+            *_INPUTS[:-1],
+        ],
+    ),
+    "moments": (
+        "Write the invariant moments of each object in label images",
+        [
+            _FILES,
+            ("output", str, "the CSV to write"),
+            ("family", str, "zernike, pseudo_zernike or fourier_mellin [zernike]"),
+            ("order", int, "the highest order [9]"),
+            ("intensity", bool, "of the image beside each mask, and not of the shape"),
+            ("image", str, "or: of this image"),
+            _INPUTS[2],
         ],
     ),
     "audit": (
@@ -84,10 +110,17 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         ],
     ),
 }
-_SHARED: list[Flag] = [
-    ("workdir", str, "the run folder (required)"),
-    ("traceback", bool, "show where an error arose"),
-]
+_WORKDIR: Flag = ("workdir", str, "the run folder")
+_TRACEBACK: Flag = ("traceback", bool, "show where an error arose")
+
+
+def _flags(command: str) -> list[Flag]:
+    return [*[_WORKDIR] * (command != "moments"), _TRACEBACK, *COMMANDS[command][1]]
+
+
+def _required(command: str) -> list[str]:
+    files = ["input", "output"] * (_FILES in COMMANDS[command][1])
+    return ["workdir"] * (command not in ("embed", "moments")) + files
 
 
 def usage(command: str | None = None) -> str:
@@ -95,28 +128,30 @@ def usage(command: str | None = None) -> str:
     if command is None:
         rows = [f"  {name:10}{text}" for name, (text, _) in COMMANDS.items()]
         hint = "`gequiv COMMAND --help` lists its flags. --flagfile=FILE reads them from a file."
-        return "\n".join(["usage: gequiv COMMAND --workdir=DIR [flags]", "", *rows, "", hint])
-    text, own = COMMANDS[command]
-    rows = [f"  --{name:21}{description}" for name, _, description in (*_SHARED, *own)]
-    return "\n".join([f"usage: gequiv {command} --workdir=DIR [flags]", f"{text}.", "", *rows])
+        return "\n".join(["usage: gequiv COMMAND [flags]", "", *rows, "", hint])
+    rows = [f"  --{name:21}{description}" for name, _, description in _flags(command)]
+    needed = " ".join(f"--{name}=..." for name in _required(command))
+    return "\n".join(
+        [f"usage: gequiv {command} {needed} [flags]", f"{COMMANDS[command][0]}.", "", *rows]
+    )
 
 
 def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
-    """The flags that were given. Bare arguments to `predict` are further inputs."""
+    """The flags that were given. Where there is `--input`, bare arguments are further inputs."""
     values = flags.FlagValues()
-    for name, kind, description in (*_SHARED, *COMMANDS[command][1]):
+    for name, kind, description in _flags(command):
         _DEFINERS[kind](name, None, description, flag_values=values)
     try:
         _, *bare = values(["gequiv", *arguments])
     except flags.Error as error:
         raise ValueError(str(error)) from None
     given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
-    if command == "predict":
+    if "input" in values:
         given["input"] = [*given.get("input", ()), *bare]
     elif bare:
         raise ValueError(f"Unexpected argument {bare[0]!r}; flags are written --name=value.")
     fields.typed("axes", given.get("axes"), fields.annotations(Config)["axes"])
-    for name in ("workdir", "input", "output") if command == "predict" else ("workdir",):
+    for name in _required(command):
         if not given.get(name):
             raise ValueError(f"--{name} is required.")
     return given

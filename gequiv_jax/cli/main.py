@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gequiv_jax import __version__, training
+from gequiv_jax import __version__, inference, training
 from gequiv_jax.cli import flags, process
 from gequiv_jax.runs.config import Config
 
@@ -14,10 +14,10 @@ from gequiv_jax.runs.config import Config
 _MISTAKES = ValueError, OSError, FloatingPointError, MemoryError
 
 
-def _headlines(scores: dict[str, Any], examples: int) -> list[str]:
+def _headline(report: dict[str, Any], examples: int) -> str:
     from gequiv_jax import tasks
 
-    return tasks.get(scores.get("task", "classify")).headlines(scores, examples)
+    return tasks.get(report.get("task", "classify")).headline(report, examples)
 
 
 def _train(workdir: str, distributed: bool = False, **given: Any) -> int:
@@ -33,28 +33,46 @@ def _train(workdir: str, distributed: bool = False, **given: Any) -> int:
         print(f"gequiv: {stop}", file=sys.stderr)
         return 128 + stop.number
     print(f"Run folder: {workdir} ({summary['parameters']:,} parameters)")
-    print(_headlines(summary, summary["examples"]["test"])[0])
+    examples, crossed = summary["examples"]["test"], summary.get("cross_validation", {})
+    for remark in summary.get("remarks", ()):
+        print(remark)
+    if crossed and examples:
+        print("Cross-validated.", _headline(crossed | {"task": summary["task"]}, crossed["examples"]))
+    elif crossed:
+        print(f"The test scores are means over {len(crossed['folds'])} folds.")
+    print(_headline(summary, examples or crossed["examples"]))
     print(f"Invariance error: {summary['invariance_error']:.1e} (relative, under quarter turns)")
     return 0
 
 
 def _evaluate(workdir: str, **given: Any) -> int:
     report = training.evaluate_run(workdir, **given)
-    accuracy = report["accuracy_by_angle"]
     print(f"Scored {report['dataset']}: {report['split']}")
-    print(
-        *(f"Note: {note}" for note in report["notes"]),
-        *_headlines(report, report["examples"]),
-        sep="\n",
-    )
-    print(f"Accuracy over {len(accuracy)} angles: {min(accuracy):.2%} to {max(accuracy):.2%}")
-    print(f"Wrote evaluation.json and its pictures in {report['folder']}")
+    notes = (f"Note: {note}" for note in report["notes"])
+    print(*notes, _headline(report, report["examples"]), *report["remarks"], sep="\n")
+    for row in [row for row in report.get("by_class", ()) if "recall" in row][:30]:
+        shares = (f"{k} {row[k]:.1%}" for k in ("recall", "precision") if row[k] is not None)
+        print(f"  {row['class']}: {row['examples']:,} images", *shares, sep=", ")
+    if accuracy := report.get("accuracy_by_angle"):
+        print(f"Accuracy over {len(accuracy)} angles: {min(accuracy):.2%} to {max(accuracy):.2%}")
+    print(f"Wrote evaluation.json, test_predictions.csv and pictures in {report['folder']}")
     return 0
 
 
 def _predict(workdir: str, input: list[str], output: str, **given: Any) -> int:
     count = training.predict_files(workdir, input, output, **given)
     print(f"Wrote {count:,} predictions to {output}")
+    return 0
+
+
+def _embed(input: list[str], output: str, **given: Any) -> int:
+    count, size = inference.embed_files(input, output, **given).shape
+    print(f"Wrote {count:,} vectors of {size:,} numbers to {output}")
+    return 0
+
+
+def _moments(input: list[str], output: str, **given: Any) -> int:
+    print(f"Wrote {inference.measure_objects(input, output, **given):,} objects to {output}")
     return 0
 
 
@@ -72,7 +90,8 @@ def _export(workdir: str, **given: Any) -> int:
 
 
 _RUNNERS: dict[str, Callable[..., int]] = {
-    "train": _train, "evaluate": _evaluate, "predict": _predict, "audit": _audit, "export": _export,
+    "train": _train, "evaluate": _evaluate, "predict": _predict, "embed": _embed,
+    "moments": _moments, "audit": _audit, "export": _export,
 }  # fmt: skip
 
 
@@ -95,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             logging.getLogger(chatty).setLevel(logging.CRITICAL)
         warnings.filterwarnings("ignore", module="PIL")
         alone = not (given.get("distributed") or given.get("coordinator"))
-        process.tune(cpu_devices=command in ("train", "evaluate", "predict"), cache=alone)
+        process.tune(cpu_devices=command in ("train", "evaluate", "predict", "embed"), cache=alone)
         return _RUNNERS[command](**given)
     except Exception as error:
         if traceback:

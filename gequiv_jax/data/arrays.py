@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from gequiv_jax import shapes
-from gequiv_jax.data import limits, pixels
+from gequiv_jax.data import limits, masks, pixels, targets
 from gequiv_jax.data.dataset import Part, Source
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.splitting import role
-
-# Numeric labels with more distinct values than this may be counts or measurements.
-MANY_VALUES = 10
+from gequiv_jax.data.targets import Request
 
 
 @contextlib.contextmanager
@@ -43,30 +41,35 @@ def as_images(x: np.ndarray, reading: Reading) -> np.ndarray:
 
 
 def _as_labels(y: np.ndarray) -> np.ndarray:
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-        y = y.argmax(1)
-    if y.ndim != 1:
-        raise ValueError(f"expected one label for each image, got shape {y.shape}")
-    if y.dtype.kind == "f":
-        if not np.isfinite(y).all():
-            raise ValueError("its labels include NaN or infinity")
-        return y.astype(np.int64) if (y == np.rint(y)).all() else y
+    if y.ndim == 0:
+        raise ValueError("expected a label for each image, got one value")
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise ValueError("its labels include NaN or infinity")
+    y = y[..., 0] if y.ndim in (2, 4) and y.shape[-1] == 1 else y
     return np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y
 
 
-def _refuse_quantities(labels: np.ndarray, what: str) -> None:
-    """Classes are few, or numbered without gaps and each well filled. Counts are neither."""
-    values, counts = np.unique(labels, return_counts=True)
-    if labels.dtype.kind not in "iuf" or len(values) <= MANY_VALUES:
-        return
-    if (np.diff(values) != 1).any() or counts.min() < 3 or (np.ptp(counts) and counts.mean() < 20):
-        raise ValueError(
-            f"{what} has {len(values)} values from {values[0]:g} to {values[-1]:g}, which look "
-            "like counts or measurements, and the command trains classifiers. If each value is a "
-            "class, pass --as_classes."
-        )
+def _with_targets(parts: dict[str, Part], origin: Any, request: Request) -> Source:
+    """The source of parts whose labels are as the arrays have them."""
+    labels = (parts.get("train") or next(iter(parts.values()))).labels
+    if labels.ndim > 2:
+        request.refuse_for(origin, "masks", ("segment",), "masks")
+        readers = {
+            name: lambda row, y=part.labels: masks.as_mask(y[row], f"mask {row} in {origin}")
+            for name, part in parts.items()
+        }
+        return masks.with_masks(parts, readers, request.masks, origin)
+    request.refuse_for(origin, "arrays of labels", ("classify", "multilabel", "regress"))
+    task = targets.task_of(labels, request, f"y_train in {origin}")
+    if len({part.labels.shape[1:] for part in parts.values()}) > 1 and task != "classify":
+        raise ValueError(f"The splits of {origin} have different numbers of targets.")
+    parts = {
+        name: Part(part.images, targets.shaped(part.labels, task, str(origin)))
+        for name, part in parts.items()
+    }
+    count = labels[0].size
+    names = [f"value_{i}" if task == "regress" else i for i in range(count)]
+    return Source(parts, task=task, names=("value",) if names == ["value_0"] else names)
 
 
 def _keys(arrays: Mapping[str, Any], origin: Any) -> dict[str, str]:
@@ -81,7 +84,7 @@ def _keys(arrays: Mapping[str, Any], origin: Any) -> dict[str, str]:
 
 
 def from_arrays(
-    arrays: Mapping[str, Any], origin: Any, reading: Reading, as_classes: bool
+    arrays: Mapping[str, Any], origin: Any, reading: Reading, request: Request
 ) -> Source:
     """A source from any of the pairs `x_train` and `y_train`, `x_val`, `y_val`, and so on."""
     parts, others = {}, set(arrays)
@@ -102,19 +105,17 @@ def from_arrays(
             raise ValueError(
                 f"{x} and {y} in {origin} have unequal lengths: {len(images)} and {len(labels)}."
             )
-        if name == "train" and not as_classes:
-            _refuse_quantities(labels, f"{y} in {origin}")
         parts[name], others = Part(images, labels), others - {x, y}
     notes = (f"Passed over the arrays {', '.join(sorted(others))}.",) if others else ()
-    return Source(parts, reading=reading, notes=notes)
+    return dataclasses.replace(_with_targets(parts, origin, request), reading=reading, notes=notes)
 
 
-def read_npz(path: Path, reading: Reading, as_classes: bool) -> Source:
+def read_npz(path: Path, reading: Reading, request: Request) -> Source:
     """Reads an `.npz` as `from_arrays` does. Pickled objects are refused, never loaded."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         limits.check_archive(archive)
     with np.load(path, allow_pickle=False) as arrays:
-        return from_arrays(arrays, path, reading, as_classes)
+        return from_arrays(arrays, path, reading, request)
 
 
 def read_amat(path: Path) -> Source:
@@ -134,7 +135,9 @@ def read_amat(path: Path) -> Source:
                 rows = np.loadtxt(text, np.float32, ndmin=2)
             shapes.check(rows, (None, 785), f"rows of 784 pixels and a label in {matches[0].name}")
             arrays |= {f"x_{key}": rows[:, :-1].reshape(-1, 28, 28), f"y_{key}": rows[:, -1]}
-    return dataclasses.replace(from_arrays(arrays, path, Reading(), True), tail=1 / 6)
+    return dataclasses.replace(
+        from_arrays(arrays, path, Reading(), Request("classify")), tail=1 / 6
+    )
 
 
 def read_sins(folder: Path) -> Source:

@@ -1,11 +1,12 @@
 """Turns a source into a data set: checks every image, splits, and settles the preprocessing."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from gequiv_jax.data import splitting
+from gequiv_jax.data import splitting, targets
 from gequiv_jax.data.dataset import SPLITS, Dataset, Part, Source, Split, Stream
 from gequiv_jax.data.fitting import Surveys, fitted
 from gequiv_jax.data.preprocessing import Preprocessing
@@ -15,22 +16,27 @@ from gequiv_jax.data.survey import fingerprint, survey
 Rows = Mapping[str, tuple[str, np.ndarray]]
 
 
-def _classes(source: Source) -> np.ndarray:
-    classes = np.unique(source.parts["train"].labels)
-    if len(classes) < 2:
-        raise ValueError(f"Expected at least two classes to train on, got {classes.tolist()}.")
-    for name, part in source.parts.items():
-        if unseen := sorted(set(part.labels.tolist()) - set(classes.tolist())):
-            raise ValueError(f"The {name} split has classes that training lacks: {unseen[:10]}.")
-    return classes
+@dataclasses.dataclass(frozen=True)
+class Draw:
+    """How the splits that a source lacks are drawn. These are the flags of the same names.
+
+    With `folds`, the test split is that `fold`, or for the model of all the data, only a given one.
+    """
+
+    seed: int = 0
+    validation_fraction: float | None = None
+    train_size: int | None = None
+    folds: int | None = None
+    fold: int | None = None
 
 
-def _draw(
-    source: Source, keys: np.ndarray, seed: int, fraction: float | None, train_size: int | None
-) -> Rows:
+def _draw(source: Source, keys: np.ndarray, draw: Draw) -> Rows:
     """The given splits, and the others drawn from the training part."""
     rows = {name: (name, np.arange(len(part.labels))) for name, part in source.parts.items()}
-    labels, train = source.parts["train"].labels, rows["train"][1]
+    part, train, seed = source.parts["train"], rows["train"][1], draw.seed
+    labels = targets.strata(source.task, part.labels)
+    if part.groups is not None:
+        labels, keys = splitting.grouped(labels, keys, part.groups)
 
     def hold_out(share: float, tail: bool = False) -> tuple[str, np.ndarray]:
         nonlocal train
@@ -41,17 +47,25 @@ def _draw(
         train, taken = train[~held], train[held]
         return "train", taken
 
-    if "test" not in rows:
+    if draw.fold and not draw.fold <= (draw.folds or 0):
+        raise ValueError(f"Expected a fold from 1 to --folds, got {draw.fold}.")
+    if draw.folds:
+        held = splitting.folds(labels, keys, draw.folds, seed) == draw.fold
+        if draw.fold or "test" not in rows:
+            train, rows["test"] = train[~held], ("train", train[held])
+    elif "test" not in rows:
         rows["test"] = hold_out(splitting.TEST_FRACTION)
+        if not len(rows["test"][1]):
+            raise ValueError(
+                "There are too few images to test on: each class has one, or copies of one, or "
+                "lies in one group."
+            )
     if "validation" not in rows:
-        usual = source.tail or splitting.VALIDATION_FRACTION
-        rows["validation"] = hold_out(usual if fraction is None else fraction, bool(source.tail))
-    if train_size is not None and train_size < len(train):
-        hold_out(1 - train_size / len(train))
-    if not len(rows["test"][1]):
-        raise ValueError(
-            "There are too few images to test on: each class has one, or copies of one."
-        )
+        usual = 0 if draw.folds else source.tail or splitting.VALIDATION_FRACTION
+        share = usual if draw.validation_fraction is None else draw.validation_fraction
+        rows["validation"] = hold_out(share, bool(source.tail))
+    if draw.train_size is not None and draw.train_size < len(train):
+        hold_out(1 - draw.train_size / len(train))
     return rows | {"train": ("train", train)}
 
 
@@ -69,24 +83,35 @@ def _copies(source: Source, surveys: Surveys) -> Iterator[str]:
             )
 
 
-def _conformed(part: Part, preprocessing: Preprocessing) -> np.ndarray | Stream:
-    """A part's own array if that conforms, and otherwise a stream that conforms each image."""
-    if isinstance(part.images, np.ndarray) and preprocessing.conforms(part.images, 1):
-        return part.images
+def whole_split(part: Part, preprocessing: Preprocessing, gain: Callable[[str], float]) -> Split:
+    """An encoded part as a split, whose images are conformed with the `gain` for their type."""
+    images: np.ndarray | Stream = Stream(
+        lambda row: preprocessing.conform(image := part.image(row), gain(image.dtype.name))
+    )
+    if isinstance(own := part.images, np.ndarray) and preprocessing.conforms(
+        own, gain(own.dtype.name)
+    ):
+        images = own
+    files = None if part.files is None else np.array(part.files, object)
+    return Split(images, np.arange(len(part.labels)), part.labels, files, part.groups, part.masks)
 
-    def read(row: int) -> np.ndarray:
-        image = part.image(row)
-        return preprocessing.conform(image, preprocessing.usual_gain(image.dtype.name))
 
-    return Stream(read)
+def surveyed(source: Source) -> Surveys:
+    """Reads every image once, and refuses one whose mask has another size."""
+    surveys = {name: survey(part) for name, part in source.parts.items()}
+    for name, part in source.parts.items() if source.task == "segment" else ():
+        for row in np.flatnonzero((surveys[name].shapes[:, :2] != part.labels[:, :2]).any(1)):
+            sizes = *surveys[name].shapes[row, :2], *part.labels[row, :2]
+            raise ValueError(
+                "{} is {}x{}, and its mask {}x{}.".format(source.name(name, int(row)), *sizes)
+            )
+    return surveys
 
 
 def assemble(
     source: Source,
+    draw: Draw,
     *,
-    seed: int = 0,
-    validation_fraction: float | None = None,
-    train_size: int | None = None,
     image_size: int | None = None,
     scale: float | None = None,
     preprocessing: Preprocessing | None = None,
@@ -97,28 +122,26 @@ def assemble(
     A stored run passes its own `preprocessing`, and says whether its splits were drawn with
     `copies_together`.
     """
-    classes = _classes(source)
-    surveys = {name: survey(part) for name, part in source.parts.items()}
+    classes, surveys = targets.classes_of(source), surveyed(source)
     keys = surveys["train"].keys if copies_together else np.arange(len(surveys["train"].keys))
-    rows = _draw(source, keys, seed, validation_fraction, train_size)
+    rows = _draw(source, keys, draw)
     preprocessing = preprocessing or fitted(source, surveys, rows["train"][1], image_size, scale)
-    splits = {}
-    for name, (origin, some) in rows.items():
-        part = source.parts[origin]
-        numbers = np.searchsorted(classes, part.labels).astype(np.int32)
-        files = None if part.files is None else np.array(part.files, object)
-        whole = Split(_conformed(part, preprocessing), np.arange(len(numbers)), numbers, files)
-        splits[name] = whole.subset(some)
+    parts = {name: targets.encoded(source, part, classes) for name, part in source.parts.items()}
+    splits = {
+        name: whole_split(parts[origin], preprocessing, preprocessing.usual_gain).subset(some)
+        for name, (origin, some) in rows.items()
+    }
     notes = [*source.notes, *(_copies(source, surveys) if copies_together else ())]
-    if validation_fraction is not None and "validation" in source.parts:
+    if draw.validation_fraction is not None and "validation" in source.parts:
         notes.append("validation_fraction has no effect, as the data give a validation split.")
     return Dataset(
         splits["train"],
         splits["validation"],
         splits["test"],
-        classes.tolist(),
+        classes,
         preprocessing,
         fingerprint(surveys),
         given=tuple(source.parts),
         notes=tuple(notes),
+        task=source.task,
     )

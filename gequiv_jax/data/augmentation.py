@@ -10,11 +10,13 @@ from jax import Array, lax
 from gequiv_jax import groups
 from gequiv_jax.ops.fields import example_keys
 
-Augmentation = Literal["crop", "flip", "rotate", "affine", "elastic", "recenter"]
+Augmentation = Literal["crop", "flip", "rotate", "affine", "elastic", "recenter", "brightness"]
 AUGMENTATIONS = get_args(Augmentation)
 CROP_PADDING = 4
 # Deviations: of the entries of the linear map, and of displacements as a share of the side.
 AFFINE_STRETCH, AFFINE_SHIFT, ELASTIC_SHIFT = 0.06, 0.02, 0.04
+# The greatest factor for the contrast, and the greatest shift of the values.
+CONTRAST, BRIGHTNESS_SHIFT = 2.5, 0.2
 
 
 def _center_of_brightness(image: Array, pixels: Array, darkest: Array) -> Array:
@@ -61,7 +63,7 @@ def augment(
         kinds: "crop" pads by 4 zeros and crops back, "flip" mirrors left and right, "rotate" turns
             by any angle, "affine" stretches and shifts slightly, and "elastic" bends slightly.
             "recenter" undoes the shift of the centre of brightness that those two cause, for
-            subjects that come centred.
+            subjects that come centred. "brightness" scales and shifts the values.
         axis_name: The mapped axis of devices, so that the draws do not depend on their number.
 
     Returns:
@@ -80,6 +82,9 @@ def augment(
             image = lax.dynamic_slice(padded, (top, left, 0 * top), image.shape)
         if "flip" in kinds:
             image = jnp.where(jax.random.bernoulli(keys[2]), image[:, ::-1], image)
+        if "brightness" in kinds:
+            gain, shift = jax.random.uniform(jax.random.fold_in(key, 3), (2,), image.dtype, -1, 1)
+            image = image * CONTRAST**gain + BRIGHTNESS_SHIFT * shift
         return image
 
     return jax.vmap(one)(example_keys(key, len(images), axis_name), images) if kinds else images

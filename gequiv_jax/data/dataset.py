@@ -11,6 +11,7 @@ import numpy as np
 
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.preprocessing import Preprocessing
+from gequiv_jax.data.summary import described
 
 Batch = tuple[np.ndarray, np.ndarray]
 SPLITS = "train", "validation", "test"
@@ -33,22 +34,37 @@ class Split:
     Attributes:
         source: Conformed images `[M, H, W, C]`, in memory or streamed. Splits may share one.
         rows: `[N]`, the places of this split's images in the source.
-        labels: `[N]`, their class numbers.
+        labels: `[N]` class numbers, or `[N, K]` numbers or ticks. With masks, they describe those.
         files: `[N]`, their paths, if they come from files.
+        groups: `[N]`, such as each image's patient, if groups were kept together.
+        masks: Gives the mask at a place in the source. Images with masks keep their own sizes.
     """
 
     source: np.ndarray | Stream
     rows: np.ndarray
     labels: np.ndarray
     files: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    masks: Callable[[int], np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def subset(self, indices: Any) -> "Split":
         """Some of the examples, without copying their images."""
-        files = None if self.files is None else self.files[indices]
-        return Split(self.source, self.rows[indices], self.labels[indices], files)
+        files, groups = (None if x is None else x[indices] for x in (self.files, self.groups))
+        return Split(
+            self.source, self.rows[indices], self.labels[indices], files, groups, self.masks
+        )
+
+    def image(self, index: int) -> np.ndarray:
+        """One example's image."""
+        return self.source[self.rows[index : index + 1]][0]
+
+    def mask(self, index: int) -> np.ndarray:
+        """One example's mask `[H, W]`: class numbers, or its objects numbered from 1."""
+        assert self.masks is not None
+        return self.masks(int(self.rows[index]))
 
     def sample(self, count: int) -> "Split":
         """At most `count` examples, spread evenly over the split."""
@@ -99,11 +115,12 @@ class Dataset:
 
     Attributes:
         train: What a model learns from. `validation` and `test` follow; the first may be empty.
-        classes: The user's own label for each class number.
+        classes: The user's own name for each output: a class, a column, or a value in the masks.
         preprocessing: Fitted to the training images alone.
         fingerprint: A checksum of all labels and pixels.
         given: The splits that came with the data. The others were drawn.
         notes: What the user should know, such as files passed over or images that splits share.
+        task: The kind of its targets, as `tasks.TASKS` names it.
     """
 
     train: Split
@@ -114,6 +131,7 @@ class Dataset:
     fingerprint: str
     given: tuple[str, ...] = SPLITS
     notes: tuple[str, ...] = ()
+    task: str = "classify"
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -124,7 +142,7 @@ class Dataset:
         """The same data with streamed images decoded once, if they fit."""
         shape, dtype = self.preprocessing.shape, np.dtype(self.preprocessing.dtype)
         count = sum(map(len, self.splits.values()))
-        if count * math.prod(shape) * dtype.itemsize > gigabytes * 2**30:
+        if self.train.masks or count * math.prod(shape) * dtype.itemsize > gigabytes * 2**30:
             return self
 
         def held(split: Split) -> Split:
@@ -141,37 +159,22 @@ class Dataset:
         return dataclasses.replace(self, train=train, validation=validation, test=test)
 
     def __str__(self) -> str:
-        found, splits = self.preprocessing, self.splits
-        counts = np.transpose(
-            [np.bincount(s.labels, minlength=len(self.classes)) for s in splits.values()]
-        )
-        classes = [
-            f"{c} ({'/'.join(map(str, n))})" for c, n in zip(self.classes, counts, strict=True)
-        ]
-        drawn = {name: " (drawn)" * (name not in self.given) for name in splits}
-        images = f"{found.shape[0]}x{found.shape[1]}"
-        if found.sides and set(found.sides) != {math.sqrt(found.shape[0] * found.shape[1])}:
-            images += " (scaled from {:.0f} to {:.0f} pixels a side)".format(*found.sides)
-        images += f", {found.shape[2]} band{'s' * (found.shape[2] > 1)} of {found.dtype}"
-        if found.extremes:
-            images += ", range {:.4g} to {:.4g}".format(*found.extremes)
-        lines = [
-            "Splits: " + ", ".join(f"{len(s):,} {n}{drawn[n]}" for n, s in splits.items()),
-            f"{len(classes)} classes, by split: {', '.join(classes[:100])}"
-            + ", ..." * (len(classes) > 100),
-            f"Images: {images}",
-            *(f"Note: {note}" for note in self.notes),
-        ]
-        return "\n".join(lines)
+        return described(self)
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A split as a source gives it: images `[H, W, C]` of any size, and the user's own labels."""
+    """A split as a source gives it: images `[H, W, C]` of any size, and the user's own labels.
+
+    `groups` and `masks` are as in `Split`, and `checksum` is that of the masks.
+    """
 
     images: np.ndarray | Callable[[int], np.ndarray]
     labels: np.ndarray
     files: Sequence[Any] | None = None
+    groups: np.ndarray | None = None
+    masks: Callable[[int], np.ndarray] | None = None
+    checksum: int = 0
 
     def image(self, row: int) -> np.ndarray:
         return self.images[row] if isinstance(self.images, np.ndarray) else self.images(row)
@@ -181,13 +184,18 @@ class Part:
 class Source:
     """Any of a "train", a "validation" and a "test" part, and how their pixels were read.
 
-    Where a paper validates on the end of the training set, `tail` is that fraction.
+    Where a paper validates on the end of the training set, `tail` is that fraction. `names` are
+    those of the labels' columns, or of the masks' classes. `label` are the columns of a table that
+    were read.
     """
 
     parts: dict[str, Part]
     tail: float | None = None
     reading: Reading = dataclasses.field(default_factory=Reading)
     notes: tuple[str, ...] = ()
+    task: str = "classify"
+    names: Sequence[Any] = ()
+    label: Sequence[str] = ()
 
     def name(self, part: str, row: int) -> str:
         """How a message calls one image."""

@@ -1,7 +1,9 @@
 """Image files to arrays: pictures as a viewer shows them, and measurements as they are."""
 
+import contextlib
 import io
 import os
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import imagecodecs
@@ -19,7 +21,7 @@ SUFFIXES = {
 _PNG_DEPTH_BYTE = 24
 
 
-def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool) -> np.ndarray:
+def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool, raw: bool) -> np.ndarray:
     """What Pillow reads, and the 16-bit PNG and PPM files that it would cut to 8 bits."""
     with Image.open(stream) as image:
         limits.check_image(image.height, image.width)
@@ -29,11 +31,15 @@ def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool) -> np.ndarra
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             stream.seek(0)
             deep = pixels.upright(np.atleast_3d(imagecodecs.png_decode(stream.read())), orientation)
-            return pixels.on_white(deep) if deep.shape[2] in (2, 4) else deep
+            return pixels.on_white(deep) if deep.shape[2] in (2, 4) and not raw else deep
         if image.format == "PPM" and image.mode in ("I", "RGB") and not as_viewer:
             stream.seek(0)
             return np.atleast_3d(netpbmfile.imread(stream))
         shown = ImageOps.exif_transpose(image)
+        if raw and shown.mode in ("P", "L", "RGB", "RGBA"):
+            return np.atleast_3d(np.asarray(shown))
+        if raw and shown.mode == "LA":
+            return np.asarray(shown.convert("RGBA"))
         if shown.mode == "F" or shown.mode.startswith("I"):
             return np.atleast_3d(np.asarray(shown))
         mode = "L" if shown.mode in ("1", "L", "LA") else "RGB"
@@ -42,19 +48,30 @@ def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool) -> np.ndarra
         return np.atleast_3d(np.asarray(shown.convert(mode)))
 
 
-def decode(file: str | os.PathLike[str] | bytes, reading: Reading) -> np.ndarray:
-    """The image at a path, or in a file's content, as `pixels.standard` gives it."""
+@contextlib.contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Decoders raise many types of error, and none names the file."""
     try:
-        with io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb") as stream:
-            header = stream.read(_PNG_DEPTH_BYTE + 1)
-            stream.seek(0)
-            if header[:2] in (b"II", b"MM"):
-                return read_tiff(stream, reading)
-            picture = _read_picture(stream, header, reading.read_as == "picture")
-            return pixels.standard(picture, reading.nodata)
-    except Exception as error:  # decoders raise many types, and none names the file
-        name = "in a record" if isinstance(file, bytes) else file
-        raise ValueError(f"Cannot read the image {name}: {error}.") from error
+        yield
+    except Exception as error:
+        raise ValueError(f"Cannot read the image {file}: {error}.") from error
+
+
+def decode(file: str | os.PathLike[str] | bytes, reading: Reading, raw: bool = False) -> np.ndarray:
+    """The image at a path, or in a file's content, as `pixels.standard` gives it.
+
+    If `raw`, a picture's palette and transparency are not applied.
+    """
+    with (
+        naming("in a record" if isinstance(file, bytes) else file),
+        io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb") as stream,
+    ):
+        header = stream.read(_PNG_DEPTH_BYTE + 1)
+        stream.seek(0)
+        if header[:2] in (b"II", b"MM"):
+            return read_tiff(stream, reading)
+        picture = _read_picture(stream, header, reading.read_as == "picture", raw)
+        return pixels.standard(picture, reading.nodata)
 
 
 def read_image(

@@ -11,6 +11,8 @@ from gequiv_jax.data.preprocessing import Preprocessing
 from gequiv_jax.data.survey import Survey
 
 DEFAULT_SIDE = 128
+# A segmenter takes images whole if all have one size up to the first, and else tiles of the second.
+WHOLE_SIDE, TILE_SIDE = 512, 256
 Surveys = Mapping[str, Survey]
 
 
@@ -41,6 +43,16 @@ def _size(surveys: Surveys, image_size: int | None, shrink: bool) -> tuple[int, 
     return height, width
 
 
+def _tile(sizes: np.ndarray, image_size: int | None) -> tuple[int, int]:
+    """A segmenter's tile, for training images of these distinct sizes."""
+    if image_size:
+        raise ValueError("Masks are learnt at full resolution, so image_size does not apply.")
+    if len(sizes) == 1 and sizes.max() <= WHOLE_SIDE:
+        return int(sizes[0, 0]), int(sizes[0, 1])
+    side = int(min(TILE_SIDE, sizes.max()))
+    return side, side
+
+
 def _with_gains(
     found: Preprocessing, source: Source, surveys: Surveys, scale: float | None
 ) -> Preprocessing:
@@ -67,13 +79,15 @@ def fitted(
     sizes, reading = np.unique(train.shapes[:, :2], axis=0), source.reading
     if channels in (2, 4):  # so that a last band that happens to look like a cut-out is kept
         reading = dataclasses.replace(reading, read_as="bands")
+    dense, files = source.task == "segment", callable(source.parts["train"].images)
     found = Preprocessing(
-        (*_size(surveys, image_size, callable(source.parts["train"].images)), channels),
+        (*(_tile(sizes, image_size) if dense else _size(surveys, image_size, files)), channels),
         dtype,
         full_scale(dtype, brightness),
+        fit="tiles" if dense else "contain",
         reading=reading,
         brightness=brightness,
-        native=(int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) == 1 else None,
+        native=(int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) == 1 and not dense else None,
         sides=(float(sides.min()), float(sides.max())),
     )
     for split, seen in () if image_size else surveys.items():

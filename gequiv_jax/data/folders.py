@@ -1,7 +1,6 @@
 """A folder for each class, alone or under a folder for each split."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +10,12 @@ import numpy as np
 
 from gequiv_jax.data.dataset import Part, Source
 from gequiv_jax.data.decoding import SUFFIXES, decode
+from gequiv_jax.data.pairs import paired, read_pairs
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.splitting import role
+from gequiv_jax.data.targets import Request
 
 _CLUTTER = "__MACOSX", "@eaDir", "__pycache__", "Thumbs.db", "desktop.ini"
-_MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|labels?|annotations?|gt|ground_?truths?)", re.I)
-_IMAGE_FOLDER = re.compile(r"(.*[_ -])?(images?|imgs?)", re.I)
-_MASK_SUFFIX = re.compile(r"[_-](masks?|labels?|seg|gt)$", re.I)
 _AS_CLASSES = "If the top folders are the classes, pass --as_classes."
 
 
@@ -36,15 +34,18 @@ def _visible(path: Path) -> bool:
     )
 
 
-def list_files(folder: Path, above: frozenset[Path] = frozenset()) -> Listing:
-    """Lists a folder at any depth. Links are followed, but not back to a folder `above`."""
+def list_files(folder: Path, above: frozenset[Path] = frozenset(), strict: bool = True) -> Listing:
+    """Lists a folder at any depth. Links are followed, but not back to a folder `above`.
+
+    If `strict`, a dangling link that may have led to images is refused.
+    """
     found, above = Listing([], []), above | {folder.resolve()}
     for path in sorted(filter(_visible, folder.iterdir())):
         if path.is_dir():
-            below = Listing([], []) if path.resolve() in above else list_files(path, above)
+            below = Listing([], []) if path.resolve() in above else list_files(path, above, strict)
             found.images.extend(below.images)
             found.others.extend(below.others)
-        elif not path.exists() and path.suffix.lower() in ("", *SUFFIXES):
+        elif strict and not path.exists() and path.suffix.lower() in ("", *SUFFIXES):
             raise FileNotFoundError(f"The link {path} leads to {os.readlink(path)}, which is gone.")
         else:
             (found.images if path.suffix.lower() in SUFFIXES else found.others).append(path)
@@ -62,22 +63,6 @@ def _by_subfolder(folder: Path, files: Sequence[Path]) -> dict[Path, list[Path]]
     for file in files:
         found.get(folder / file.parts[depth], []).append(file)
     return found
-
-
-def _refuse_masks(folder: Path, files: Sequence[Path]) -> None:
-    """Masks would be learnt as one more class, or as more images."""
-    stems = {(file.parent, file.stem) for file in files}
-    folders = {p for parent, _ in stems for p in (parent, *parent.parents) if folder in p.parents}
-    beside_images = {path.parent for path in folders if _IMAGE_FOLDER.fullmatch(path.name)}
-    masks = [p for p in folders if p.parent in beside_images and _MASK_FOLDER.fullmatch(p.name)]
-    for file in files:
-        if (stem := _MASK_SUFFIX.sub("", file.stem)) != file.stem and (file.parent, stem) in stems:
-            masks.append(file)
-    if masks:
-        raise ValueError(
-            f"{min(masks)} looks like masks beside their images, and the command trains "
-            "classifiers. Move the masks away or, if they are examples too, pass --as_classes."
-        )
 
 
 def _splits(folder: Path, files: Sequence[Path], as_classes: bool) -> dict[str, Path]:
@@ -123,18 +108,28 @@ def _part(folder: Path, files: Sequence[Path], reading: Reading, needs_all: bool
         found += images
         labels += [unicodedata.normalize("NFC", subfolder.name)] * len(images)
     if not found:
-        raise ValueError(f"Expected a subfolder of images for each class in {folder}, found none.")
+        raise ValueError(
+            f"Expected a subfolder of images for each class in {folder}, found none. If the "
+            "labels are in a table, give that as the data set."
+        )
     return Part(lambda row: decode(found[row], reading), np.array(labels), found)
 
 
-def read_folder(folder: Path, reading: Reading, as_classes: bool, training: bool) -> Source:
-    """Lists a folder's images. Their class is the name of the top folder that holds them.
+def read_folder(folder: Path, reading: Reading, request: Request) -> Source:
+    """Lists a folder's images, with their masks if they have any.
 
-    For `training`, every class folder of that split must hold images.
+    Otherwise their class is the name of the top folder that holds them. For training, every class
+    folder of that split must hold images.
     """
-    files, others = list_files(folder)
-    if not as_classes:
-        _refuse_masks(folder, files)
+    (files, others), as_classes, training = list_files(folder), request.as_classes, request.training
+    masks: list[Path] = []
+    if not as_classes or request.task == "segment":
+        pairing = paired(folder, files)
+        has_masks = pairing.masks or pairing.strays or request.masks
+        if request.task == "segment" or (has_masks and request.task is None):
+            return read_pairs(folder, pairing, reading, request)
+        files, masks = pairing.images, sorted(set(files) - set(pairing.images))
+    request.refuse_for(folder, "folders of classes", ("classify",))
     parts = {
         name: _part(
             top, [f for f in files if top in f.parents], reading, training and name == "train"
@@ -146,6 +141,7 @@ def read_folder(folder: Path, reading: Reading, as_classes: bool, training: bool
         f"Passed over {len(paths):,} {kind}, such as {paths[0]}."
         for paths, kind in (
             (loose, "images in no class folder"),
+            (masks, "masks"),
             (others, "files of other formats"),
         )
         if paths

@@ -1,10 +1,13 @@
 """Limits on what a file may ask for, checked from its header before anything is decoded."""
 
 import zipfile
+from pathlib import Path
 
 MAX_PIXELS = 100_000_000
 MAX_IMAGE_BYTES = 2 * 2**30
 MAX_ARCHIVE_BYTES = 16 * 2**30
+MAX_SCENE_PIXELS = 1_000_000_000
+MAX_TABLE_BYTES = 2**28
 
 
 def check_image(height: int, width: int, size_in_bytes: int = 0) -> None:
@@ -12,7 +15,7 @@ def check_image(height: int, width: int, size_in_bytes: int = 0) -> None:
     if height * width > MAX_PIXELS or size_in_bytes > MAX_IMAGE_BYTES:
         raise ValueError(
             f"an image of {height}x{width} is past the limit of {MAX_PIXELS // 10**6} megapixels "
-            f"and {MAX_IMAGE_BYTES >> 30} GiB; cut it into tiles"
+            f"and {MAX_IMAGE_BYTES >> 30} GiB; predict --tile takes a larger TIFF"
         )
 
 
@@ -24,3 +27,26 @@ def check_archive(archive: zipfile.ZipFile) -> None:
             f"it unpacks to {total / 2**30:.0f} GiB, past the limit of "
             f"{MAX_ARCHIVE_BYTES >> 30} GiB; a folder of images streams at any size"
         )
+
+
+def check_scene(height: int, width: int, block_bytes: int) -> None:
+    """Refuses a scene past the limit, or one that is stored in blocks that are."""
+    if height * width > MAX_SCENE_PIXELS:
+        raise ValueError(
+            f"a scene of {height}x{width} is past the limit of {MAX_SCENE_PIXELS // 10**6} "
+            "megapixels; cut it into parts"
+        )
+    if block_bytes > MAX_IMAGE_BYTES:
+        raise ValueError(
+            f"its strips are past the limit of {MAX_IMAGE_BYTES >> 30} GiB; save it in tiles"
+        )
+
+
+def check_table(path: Path) -> None:
+    """Refuses a text or a workbook that is, or would unpack, past the limit."""
+    size = path.stat().st_size
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_TABLE_BYTES:
+        raise ValueError(f"it holds {size >> 20} MiB, past the limit of {MAX_TABLE_BYTES >> 20}")

@@ -31,7 +31,8 @@ class Preprocessing:
         mean: Of each channel. It is also what missing values and margins are filled with.
         std: Of each channel. A value for each pixel would break equivariance.
         fit: "contain" scales an image to fit the shape. "cover" crops it, which runs of format 1
-            did; it does not commute with quarter turns of an oblong image.
+            did; it does not commute with quarter turns of an oblong image. "tiles" keeps its size,
+            and the shape is that of the tiles that a segmenter takes.
         reading: How files are decoded.
         gains: The factor for each other type of image that training met.
         brightness: The peaks of the training images.
@@ -45,7 +46,7 @@ class Preprocessing:
     white: float | None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
-    fit: Literal["contain", "cover"] = "contain"
+    fit: Literal["contain", "cover", "tiles"] = "contain"
     reading: Reading = dataclasses.field(default_factory=Reading)
     gains: tuple[tuple[str, float], ...] = ()
     brightness: Brightness | None = None
@@ -99,8 +100,9 @@ class Preprocessing:
         """Refuses an image of this `(H, W)` if it is far larger or smaller than training's."""
         own, side = math.sqrt(self.shape[0] * self.shape[1]), math.sqrt(size[0] * size[1])
         least, greatest = self.sides or (own, own)
-        if not min(own, least) / FAR_SIZE < side < max(own, greatest) * FAR_SIZE:
-            remedy = "If it is a scene, cut it into tiles of that size. " * (side > own)
+        near = min(own, least) / FAR_SIZE < side < max(own, greatest) * FAR_SIZE
+        if not near and self.fit != "tiles":
+            remedy = "If it is a scene, label its tiles with predict --tile. " * (side > own)
             raise ValueError(
                 f"{what} is {size[0]}x{size[1]}, and the training images are about "
                 f"{greatest if side > own else least:.0f} pixels a side. {remedy}If it shows one "
@@ -108,7 +110,11 @@ class Preprocessing:
             )
 
     def canvas(self, size: tuple[int, ...]) -> tuple[int, int]:
-        """The size that an image of this `(H, W)` is brought to. An oblong one turns with it."""
+        """The size that an image of this `(H, W)` is brought to."""
+        return (size[0], size[1]) if self.fit == "tiles" else self.window(size)
+
+    def window(self, size: tuple[int, ...]) -> tuple[int, int]:
+        """What the model takes of an image of this `(H, W)`. An oblong shape turns with it."""
         height, width, _ = self.shape
         if self.fit == "cover" or (size[0] - size[1]) * (height - width) > 0:
             return height, width

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from scipy import sparse
 
 TEST_FRACTION = 0.15
 VALIDATION_FRACTION = 0.1
@@ -41,3 +42,28 @@ def stratified(labels: np.ndarray, keys: np.ndarray, fraction: float, seed: int)
 def last(keys: np.ndarray, fraction: float) -> np.ndarray:
     """Marks the last `fraction`, but for copies of earlier images."""
     return _originals(keys) >= len(keys) - round(fraction * len(keys))
+
+
+def grouped(
+    strata: np.ndarray, keys: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Strata and keys that keep each group together too. A group counts as its rarest stratum."""
+    rows = np.tile(np.arange(len(keys)), 2)
+    links = np.ones(len(rows)), (rows, np.concatenate([_originals(keys), _originals(groups)]))
+    units = sparse.csgraph.connected_components(sparse.coo_array(links, (len(keys),) * 2))[1]
+    _, numbers, counts = np.unique(strata, return_inverse=True, return_counts=True)
+    rarity = np.argsort(np.argsort(counts, kind="stable"))[numbers]
+    rarest = np.full(len(keys), len(counts))
+    np.minimum.at(rarest, units, rarity)
+    return rarest[units], units
+
+
+def folds(strata: np.ndarray, keys: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each example's fold, from 1. Each stratum is dealt out evenly; equal `keys` go together."""
+    originals = _originals(keys)
+    distinct = np.random.default_rng(seed).permutation(np.unique(originals))
+    if len(distinct) < count:
+        raise ValueError(f"Expected at least {count} images or groups, got {len(distinct)}.")
+    found = np.zeros(len(keys), int)
+    found[distinct[np.argsort(strata[distinct], kind="stable")]] = np.arange(len(distinct)) % count
+    return found[originals] + 1

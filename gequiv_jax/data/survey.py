@@ -74,7 +74,9 @@ def _blocks(part: Part) -> Iterator[np.ndarray]:
 
 def survey(part: Part) -> Survey:
     """Reads every image of a part once."""
-    checksum = zlib.crc32(repr(part.labels.tolist()).encode())
+    checksum = zlib.crc32(repr(part.labels.tolist()).encode(), part.checksum)
+    if part.groups is not None:
+        checksum = zlib.crc32(repr(part.groups.tolist()).encode(), checksum)
     shapes, dtypes, found, moments, keys = [], [], [], [], []
     for block in _blocks(part):
         checksum = zlib.crc32(np.ascontiguousarray(np.ma.getdata(block)).data, checksum)

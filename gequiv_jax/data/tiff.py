@@ -1,6 +1,7 @@
 """TIFF files as measurements: every band, page and bit, or a refusal that says why not."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,7 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from gequiv_jax.data import limits, pixels
 from gequiv_jax.data.pixels import Reading
 
-_GDAL_NODATA = 42113
+GDAL_NODATA = 42113
 # The pictures that slide scanners store beside the slide.
 _SIDE_PICTURES = "Thumbnail", "Label", "Macro"
 # The axis letters by which tifffile says that it does not know.
@@ -57,29 +58,41 @@ def _order(axes: str, shape: tuple[int, ...], said: str | None) -> list[int]:
     return plane + others
 
 
-def _values(file: tifffile.TiffFile, said: str | None) -> np.ndarray:
-    """All that the file stores of its image, as `[H, W, C]`."""
+def layout(
+    file: tifffile.TiffFile, said: str | None
+) -> tuple[list[Any], tuple[int, ...], list[int]]:
+    """The series of a file's image, the shape that they have together, and its `_order`."""
     images = _images(file)
     every_axis = zip("I" + images[0].axes, (len(images), *images[0].shape), strict=True)
     letters, shape = zip(*((a, n) for a, n in every_axis if n > 1 or a in "YX"), strict=True)
-    order = _order("".join(letters), shape, said)
-    height, width = shape[order[0]], shape[order[1]]
-    limits.check_image(height, width, math.prod(shape) * images[0].dtype.itemsize)
-    stored = [series.asarray() for series in images]
-    values = stored[0] if len(stored) == 1 else np.stack(stored)
-    return values.reshape(shape).transpose(order).reshape(height, width, -1)
+    return images, shape, _order("".join(letters), shape, said)
 
 
-def _without_alpha(values: np.ndarray, file: tifffile.TiffFile, picture: bool) -> np.ndarray:
+def arranged(values: np.ndarray, shape: Sequence[int], order: list[int]) -> np.ndarray:
+    """Stored values of that `layout`, as `[H, W, C]`."""
+    values = values.reshape(shape).transpose(order)
+    return values.reshape(*values.shape[:2], -1)
+
+
+def mask_pages(file: tifffile.TiffFile) -> list[Any]:
+    """The page, if any, that says which pixels of the image are missing."""
+    size = file.series[0].keyframe.shaped[2:4]
+    return [s.keyframe for s in file.series[1:] if s.keyframe.is_mask and s.shape == size][:1]
+
+
+def _without_alpha(
+    values: np.ndarray, file: tifffile.TiffFile, picture: bool, part: bool
+) -> np.ndarray:
     """Applies a last band that is transparency, and keeps one that is a measurement.
 
     Many writers tag any fourth band as alpha. So it counts as such only if it is a cut-out:
-    wholly opaque or wholly clear in each pixel, and opaque somewhere.
+    wholly opaque or wholly clear in each pixel, and opaque somewhere, unless these are only a
+    `part` of its rows.
     """
     alpha, opaque = values[..., -1:], np.iinfo(values.dtype).max
     if picture:
         return pixels.on_white(values)
-    if alpha.max() < opaque or ((alpha > 0) & (alpha < opaque)).any():
+    if (alpha.max() < opaque and not part) or ((alpha > 0) & (alpha < opaque)).any():
         return values
     if file.is_geotiff:
         colour = values[..., :-1]
@@ -87,7 +100,7 @@ def _without_alpha(values: np.ndarray, file: tifffile.TiffFile, picture: bool) -
     return pixels.on_white(values)
 
 
-def _shown(values: np.ndarray, file: tifffile.TiffFile, picture: bool) -> np.ndarray:
+def _shown(values: np.ndarray, file: tifffile.TiffFile, picture: bool, part: bool) -> np.ndarray:
     """Turns an ordinary picture's way of storing colour into grey or RGB."""
     page = file.series[0].keyframe
     if values.dtype.kind != "u" or values.shape[2] != page.samplesperpixel:
@@ -108,21 +121,35 @@ def _shown(values: np.ndarray, file: tifffile.TiffFile, picture: bool) -> np.nda
         ycbcr = Image.frombytes("YCbCr", values.shape[1::-1], values.tobytes())
         values = np.asarray(ycbcr.convert("RGB"))
     alphas = (EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)
-    return _without_alpha(values, file, picture) if page.extrasamples in alphas else values
+    return _without_alpha(values, file, picture, part) if page.extrasamples in alphas else values
+
+
+def measured(
+    values: np.ndarray,
+    file: tifffile.TiffFile,
+    reading: Reading,
+    read_page: Callable[[Any], np.ndarray],
+    part: bool = False,
+) -> np.ndarray:
+    """A file's `arranged` values, or a `part` of its rows, as `pixels.standard` gives them."""
+    if values.dtype == bool:
+        values = values * np.uint8(255)
+    if reading.read_as != "bands":
+        values = _shown(values, file, reading.read_as == "picture", part)
+    for page in mask_pages(file) if reading.nodata != "none" else ():
+        absent = np.broadcast_to(np.atleast_3d(read_page(page)) == 0, values.shape)
+        values = np.ma.masked_array(values, absent)
+    tagged = file.series[0].keyframe.tags.valueof(GDAL_NODATA)
+    return pixels.standard(values, reading.nodata, float(tagged) if tagged else None)
 
 
 def read_tiff(stream: BinaryIO, reading: Reading) -> np.ndarray:
     """The image of a TIFF file, as `pixels.standard` gives it."""
     with tifffile.TiffFile(stream) as file:
-        page, values = file.series[0].keyframe, _values(file, reading.axes)
-        if values.dtype == bool:
-            values = values * np.uint8(255)
-        if reading.read_as != "bands":
-            values = _shown(values, file, reading.read_as == "picture")
-        masks = [s.keyframe for s in file.series[1:] if s.keyframe.is_mask]
-        if masks and masks[0].shape == values.shape[:2] and reading.nodata != "none":
-            absent = np.broadcast_to(masks[0].asarray()[..., None] == 0, values.shape)
-            values = np.ma.masked_array(values, absent)
-        tagged = page.tags.valueof(_GDAL_NODATA)
-        values = pixels.standard(values, reading.nodata, float(tagged) if tagged else None)
-        return pixels.upright(values, page.tags.valueof("Orientation", 1))
+        images, shape, order = layout(file, reading.axes)
+        size = math.prod(shape) * images[0].dtype.itemsize
+        limits.check_image(shape[order[0]], shape[order[1]], size)
+        stored = [series.asarray() for series in images]
+        values = arranged(stored[0] if len(stored) == 1 else np.stack(stored), shape, order)
+        values = measured(values, file, reading, lambda page: page.asarray())
+        return pixels.upright(values, images[0].keyframe.tags.valueof("Orientation", 1))

@@ -44,10 +44,10 @@ def filter_orbits(kernel: ArrayLike, group: GroupLike = "p4", limit: int = 16) -
     return image_grid(copies[:, :limit], "First-layer filters; each column is an orbit")
 
 
-def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
-    """Loss and error against epoch, from the rows of `metrics.jsonl`."""
+def curves(history: Sequence[Mapping[str, Any]], score: str = "error") -> Figure:
+    """Loss and a score against epoch, from the rows of `metrics.jsonl`."""
     figure = Figure(figsize=(9, 3.4), layout="constrained")
-    for axes, quantity in zip(figure.subplots(1, 2), ("loss", "error"), strict=True):
+    for axes, quantity in zip(figure.subplots(1, 2), ("loss", score), strict=True):
         for split in "train", "validation":
             if (key := f"{split}_{quantity}") in history[0]:
                 axes.plot(
@@ -55,7 +55,8 @@ def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
                 )
         axes.set(xlabel="epoch", ylabel=quantity, ylim=(0, None))
         axes.grid(alpha=0.3)
-        axes.legend()
+        if axes.lines:
+            axes.legend()
     return figure
 
 
@@ -92,4 +93,29 @@ def confusion(matrix: np.ndarray, classes: Sequence[Any]) -> Figure:
             axes.text(
                 column, row, matrix[row, column], ha="center", va="center", color=colour, size=8
             )
+    return figure
+
+
+def against_truth(outputs: np.ndarray, targets: np.ndarray, names: Sequence[Any]) -> Figure:
+    """Predicted against true numbers `[N, K]`, for the first six targets."""
+    count = min(6, len(names))
+    figure = Figure(figsize=(3.6 * count, 3.6), layout="constrained")
+    for i, axes in enumerate(figure.subplots(1, count, squeeze=False)[0]):
+        axes.scatter(targets[:, i], outputs[:, i], s=8, alpha=0.5)
+        axes.axline((targets[0, i],) * 2, slope=1, color="grey", linewidth=1)
+        axes.set(xlabel="true", ylabel="predicted")
+        axes.set_title(str(names[i]), parse_math=False)
+    return figure
+
+
+def gallery(pictures: Sequence[np.ndarray], captions: Sequence[str], title: str) -> Figure:
+    """RGB pictures in rows of four, each under its caption."""
+    rows = max(1, -(-len(pictures) // 4))
+    figure = Figure(figsize=(10, 2.8 * rows + 0.3), layout="constrained")
+    figure.suptitle(title)
+    for i, (picture, caption) in enumerate(zip(pictures, captions, strict=True), 1):
+        axes = figure.add_subplot(rows, 4, i)
+        axes.imshow(picture)
+        axes.set_title(caption.encode(errors="replace").decode(), fontsize=8, parse_math=False)
+        axes.set_axis_off()
     return figure

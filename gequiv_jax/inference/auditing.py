@@ -1,5 +1,7 @@
 """The audit of a trained run."""
 
+from typing import Any
+
 import numpy as np
 from scipy import ndimage
 
@@ -30,7 +32,12 @@ def audit_run(
     chosen = group or (own if own.order > 1 else "p4")
     report = diagnostics.audit(predictor.model, predictor.variables, images[:4], chosen)
     angles = list(range(0, 361, 5))
-    drift = diagnostics.angle_drift(predictor.logits, images, angles)
+
+    def outputs(x: Any) -> Any:
+        y = predictor.logits(x)
+        return y.mean((1, 2)) if y.ndim == 4 else y
+
+    drift = diagnostics.angle_drift(outputs, images, angles)
     content = {
         "group": str(report.group),
         "tried": report.tried,

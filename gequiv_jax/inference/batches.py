@@ -1,5 +1,6 @@
 """The one batched path through a model, for validation, evaluation and prediction alike."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gequiv_jax import backends
 from gequiv_jax.data import Preprocessing
+from gequiv_jax.inference import tiles
 
 # On a CPU, a device takes batches of about this many pixels, as padding the last one costs time.
 # But it takes at least 8 images of up to 512x512, as each batch transforms the kernels.
@@ -55,7 +57,7 @@ class Batcher:
     """Runs conformed images through a model on this host's devices, at the highest precision.
 
     Batches are padded to a power of two, so that few shapes are ever compiled. Given a `size`,
-    they are all padded to that.
+    they are all padded to that. A segmenter's images go through in tiles.
     """
 
     def __init__(self, model: nn.Module, preprocessing: Preprocessing, size: int = 0) -> None:
@@ -71,6 +73,8 @@ class Batcher:
         most = max(1, _MOST_PIXELS // pixels)
         if jax.default_backend() == "cpu":
             most = min(most, max(_LEAST_IMAGES, _CPU_PIXELS // pixels))
+        self._window = preprocessing.window if preprocessing.fit == "tiles" else None
+        size = len(self.devices) if self._window and jax.default_backend() == "cpu" else size
         self._fixed = -(-size // len(self.devices))
         self.size = len(self.devices) * (self._fixed or 2 ** int(math.log2(most)))
 
@@ -81,6 +85,15 @@ class Batcher:
 
     def __call__(self, variables: Any, images: np.ndarray) -> np.ndarray:
         """The outputs for conformed images `[N, H, W, C]`, in their order."""
+        if self._window is None:
+            return self.whole(variables, images)
+        run, size = functools.partial(self.whole, variables), images.shape[1:3]
+        reads = (lambda start, stop, x=x: x[start:stop] for x in images)
+        strips = (tiles.blended(run, read, size, self._window(size)) for read in reads)
+        return np.stack([np.concatenate(list(some)) for some in strips])
+
+    def whole(self, variables: Any, images: np.ndarray) -> np.ndarray:
+        """The same, with no image cut into tiles."""
         devices, images, found = len(self.devices), np.asarray(images), []
         needed = 2 ** ((len(images) - 1) // devices).bit_length()
         size = self._fixed or min(self.size // devices, needed)

@@ -157,6 +157,7 @@ def export_run(
     folder.check_output(target, "export")
     description = {
         "format_version": FORMAT_VERSION,
+        "task": folder.description().config.task,
         "classes": predictor.classes,
         "preprocessing": dataclasses.asdict(predictor.preprocessing),
         "jax_version": jax.__version__,

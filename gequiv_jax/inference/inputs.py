@@ -1,15 +1,21 @@
-"""A set of raw images, of any sizes and types, as conformed batches."""
+"""The images that a command is given: their files, their scale, and conformed batches."""
 
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+from etils import epath
 
-from gequiv_jax.data import Preprocessing
+from gequiv_jax.data import Preprocessing, scenes
 from gequiv_jax.data.brightness import levels
+from gequiv_jax.data.folders import list_files
+from gequiv_jax.data.pairs import paired
+from gequiv_jax.data.pixels import Reading
 from gequiv_jax.inference.predictor import checked_scale
+from gequiv_jax.runs.writing import PathLike
 
 # The places of some images in their set, and those images, conformed.
 Batch = tuple[np.ndarray, np.ndarray]
@@ -77,3 +83,54 @@ def in_order(results: Iterable[Batch]) -> np.ndarray:
     """The results for such batches, in the order of their set."""
     rows, values = map(np.concatenate, zip(*results, strict=True))
     return values[np.argsort(rows)]
+
+
+def image_files(inputs: Sequence[PathLike] | PathLike, masks: bool = False) -> dict[Path, Path]:
+    """Files, and the images at any depth in folders, each with its path below what was named.
+
+    A folder's masks are left out, unless `masks` is set.
+    """
+    found = {}
+    several = isinstance(inputs, Sequence) and not isinstance(inputs, str)
+    for path in (Path(name).expanduser() for name in (inputs if several else [inputs])):  # type: ignore[arg-type, union-attr]
+        if not path.exists():
+            raise FileNotFoundError(f"The input {path} does not exist.")
+        if not path.is_dir():
+            found[path] = Path(path.name)
+            continue
+        if not (files := list_files(path).images):
+            raise ValueError(f"The folder {path} holds no images.")
+        files = files if masks else paired(path, files).images
+        found |= {file: file.relative_to(path) for file in files}
+    return found
+
+
+def output_paths(files: dict[Path, Path], folder: PathLike, ending: str) -> dict[Path, epath.Path]:
+    """Where each of the `image_files` gets a file of its own. Refuses two that would share one."""
+    owners: dict[str, Path] = {}
+    found = {}
+    for file, below in files.items():
+        name = f"{below.with_suffix('')}{ending}"
+        if owners.setdefault(name.casefold(), file) != file:
+            other = owners[name.casefold()]
+            raise ValueError(f"Both {other} and {file} would be written to {name}. Rename one.")
+        found[file] = epath.Path(folder).expanduser() / name
+    return found
+
+
+def scene_gains(
+    files: Iterable[Path], reading: Reading, preprocessing: Preprocessing, scale: float | None
+) -> Callable[[np.ndarray], float]:
+    """The factor for pixels of these files, which may be of any size. It reads them all."""
+    if factor := checked_scale(scale):
+        return lambda _: factor
+    found: dict[str, tuple[Path, list[np.ndarray]]] = {}
+    for file in files:
+        with scenes.opened(file, reading) as scene:
+            for _, block in scene.blocks():
+                found.setdefault(block.dtype.name, (file, []))[1].append(levels(block[None])[0])
+    gains = {
+        dtype: preprocessing.gain(dtype, np.array(seen), f"Images such as {file}")
+        for dtype, (file, seen) in found.items()
+    }
+    return lambda pixels: gains[pixels.dtype.name]

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from gequiv_jax import models
+from gequiv_jax import models, tasks
 from gequiv_jax.data import Preprocessing
 from gequiv_jax.data.arrays import as_images
 from gequiv_jax.data.brightness import levels
@@ -67,6 +67,17 @@ class Predictor:
         """Logits for images `[N, H, W, C]` that have been through `conform`."""
         return self._batcher(self._placed, conformed)
 
+    def run_whole(self, conformed: np.ndarray) -> np.ndarray:
+        """As `run`, but a segmenter does not cut the images into tiles."""
+        return self._batcher.whole(self._placed, conformed)
+
+    def masks(self, images: ArrayLike, *, scale: float | None = None) -> np.ndarray:
+        """A segmenter's `[N, H, W]`: numbered objects, or for each pixel its place in `classes`."""
+        if self.preprocessing.fit != "tiles":
+            raise ValueError("Only a segmentation run gives masks.")
+        task = tasks.Segment(self.classes)
+        return np.stack([task.mask([logits]) for logits in self(images, scale=scale)])
+
     def conform(
         self, images: ArrayLike, *, scale: float | None = None, resize: bool = False
     ) -> np.ndarray:
@@ -101,7 +112,7 @@ class Predictor:
             resize: Accepts images three or more times larger or smaller than training's.
 
         Returns:
-            Logits `[N, classes]`.
+            Logits `[N, classes]`; a regression's numbers; or a segmenter's `[N, H, W, classes]`.
         """
         return self.run(self.conform(images, scale=scale, resize=resize))
 

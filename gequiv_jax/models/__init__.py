@@ -18,6 +18,7 @@ from gequiv_jax.models.networks import (
     Model,
     Network,
     Pretrained,
+    PretrainedUNet,
     ResNet,
     RingNet,
     UNet,
@@ -27,6 +28,6 @@ from gequiv_jax.regularizers import STRATEGIES
 
 __all__ = [
     "GCNN", "MODELS", "READOUTS", "STRATEGIES", "VGG19", "AllCNN", "Backbone", "Classifier",
-    "Model", "Network", "Pretrained", "ResNet", "RingNet", "UNet", "WideResNet", "backbones",
-    "count_parameters", "create", "create_backbone", "matching_width", "pretrained",
+    "Model", "Network", "Pretrained", "PretrainedUNet", "ResNet", "RingNet", "UNet", "WideResNet",
+    "backbones", "count_parameters", "create", "create_backbone", "matching_width", "pretrained",
 ]  # fmt: skip

@@ -31,14 +31,18 @@ MODELS: dict[str, tuple[type[Network], dict[str, Any]]] = {
 }
 # Fields that take JAX's own objects, and that a run does not store.
 RUNTIME_FIELDS = "axis_name", "dtype", "param_dtype", "precision"
+# Fields that follow from a run's targets.
+TARGET_FIELDS = "num_classes", "output_scale", "output_shift"
 
 
 def entry(name: str, fields: Mapping[str, object]) -> tuple[type[Network], dict[str, Any]]:
     """The class for a name, and the fields that the name sets."""
     if fields.get("pretrained") is not None or name == "dinov2":
+        if name == "unet":
+            return networks.PretrainedUNet, {"stages": 3}
         if name not in BACKBONES:
             raise ValueError(
-                f"Expected a pretrained model among {', '.join(BACKBONES)}, got {name!r}."
+                f"Expected a pretrained model among {', '.join(BACKBONES)}, unet, got {name!r}."
             )
         return networks.Pretrained, {"architecture": name, "pretrained": HUB_IDS[name]}
     if name not in MODELS:

@@ -4,12 +4,15 @@ from typing import Any, Literal, get_args
 
 import flax.linen as nn
 import jax
+import numpy as np
 from jax import Array
 
 from gequiv_jax import groups, ops
 from gequiv_jax import nn as gnn
 from gequiv_jax.fields import Natural, Rate
 from gequiv_jax.models import backbones
+from gequiv_jax.models.pretrained import BACKBONES
+from gequiv_jax.models.pretrained.segmenter import Segmenter
 from gequiv_jax.orim.basis import Disk
 
 Readout = Literal["cohen", "mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
@@ -49,9 +52,12 @@ class Network(backbones.Backbone, kw_only=True):
 
     Attributes:
         num_classes: The number of outputs.
+        output_scale: If given, a factor for each output. `output_shift` is then added.
     """
 
     num_classes: int = 10
+    output_scale: tuple[float, ...] = ()
+    output_shift: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if self.num_classes < 1:
@@ -72,7 +78,10 @@ class Network(backbones.Backbone, kw_only=True):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        return self.outputs(self.feature_maps(x, train), train)
+        y = self.outputs(self.feature_maps(x, train), train)
+        if self.output_scale:
+            return y * np.array(self.output_scale, "f4") + np.array(self.output_shift or 0, "f4")
+        return y
 
 
 class Classifier(Network, kw_only=True):
@@ -209,3 +218,26 @@ class Pretrained(backbones.Pretrained, Classifier, kw_only=True):
         if not self.averages_views:
             return super().make_head()
         return gnn.LinearHead(self.num_classes, self.head_dropout, **self.numerics())
+
+
+class PretrainedUNet(backbones.Pretrained, Network, kw_only=True):
+    """A plain encoder-decoder on published weights: logits `[..., H, W, num_classes]`.
+
+    They are the mean over the orbit, and so turn with the image. Training runs the upright view
+    alone, at the plain net's cost, so give it examples in all their views.
+    """
+
+    @property
+    def trains_on_one_view(self) -> bool:
+        return True
+
+    @nn.nowrap
+    def feature_maps(self, x: Array, train: bool) -> list[Array]:
+        self.start_from_weights(x.shape[-1])
+        kind = BACKBONES[self.architecture]
+        plain = Segmenter(kind, self.stages, self.num_classes, parent=None, **self.numerics())
+        return [gnn.Orbit(plain, "z2" if train else self.group, name="orbit")(x, train)]
+
+    @nn.nowrap
+    def outputs(self, maps: list[Array], train: bool) -> Array:
+        return maps[0].mean(-2)

@@ -35,10 +35,15 @@ class Config:
     """
 
     recipe: str | None = _setting("a named set of settings", "digits")
-    task: str | None = _setting("the kind of target", "classify")
+    task: str | None = _setting("classify, multilabel, regress or segment [as the data have it]")
 
-    dataset: str | None = _setting("folder, .npz or TFDS name [packaged rotated digits]", "")
-    data_dir: str | None = _setting("where TFDS keeps its data")
+    dataset: str | None = _setting("folder, table, .npz or TFDS name [packaged rotated digits]", "")
+    data_dir: str | None = _setting("where TFDS keeps its data, or a table's images lie")
+    label: str | None = _setting("a table's columns that hold the labels, with commas between")
+    split_by: str | None = _setting("a table's column whose rows stay in one split")
+    masks: Literal["classes", "objects"] | None = _setting("what the values in masks are")
+    folds: int | None = _setting("cross-validate in this many folds", low=2, below=101)
+    fold: int | None = _setting("train for this one of the folds alone", low=1)
     data_seed: int | None = _setting("seed of the splits, and of the digits' angles", 0, low=0)
     validation_fraction: float | None = _setting(
         "share of training data to validate on", low=0, below=1
@@ -53,10 +58,14 @@ class Config:
     as_classes: bool | None = _setting(
         "top folders or numbers are classes, however they look", False
     )
-    augment: str | None = _setting("none, or some of crop,flip,rotate,affine,elastic,recenter")
+    augment: str | None = _setting(
+        "none, or of crop,flip,rotate,affine,elastic,recenter,brightness"
+    )
+    crop_size: int | None = _setting("side of the crops that a segmenter trains on", low=8)
+    balance: bool | None = _setting("give rare classes more weight", True)
 
     model: str | None = _setting(
-        "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet, dinov2"
+        "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet, dinov2, unet"
     )
     pretrained: str | None = _setting("auto, none, a hub id, a .safetensors file or a run", "auto")
     group: str | None = _setting("z2 (plain), p4, p4m, cN or dN", "p4")

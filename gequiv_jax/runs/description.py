@@ -1,14 +1,17 @@
 """The content of `config.json`, which is all that a run needs besides its weights."""
 
+import csv
 import dataclasses
 from typing import Any
 
 import msgspec
 
 import gequiv_jax
+from gequiv_jax import tasks
 from gequiv_jax.data import Dataset, Preprocessing, assembly, sources
 from gequiv_jax.data.dataset import Source
 from gequiv_jax.data.pixels import Reading
+from gequiv_jax.data.targets import Request
 from gequiv_jax.runs import migrations
 from gequiv_jax.runs.config import Config
 
@@ -28,6 +31,7 @@ class Description:
         data_fingerprint: The checksum of its data set.
         cycles: The epoch at which each cycle of the learning rate ends. Raising `epochs` adds one.
         first_format: The format version that the run was started in.
+        facts: What its task found in the training targets.
     """
 
     config: Config
@@ -38,6 +42,11 @@ class Description:
     data_fingerprint: str
     cycles: tuple[int, ...]
     first_format: int = FORMAT_VERSION
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def task(self) -> tasks.Task:
+        """Its task."""
+        return tasks.get(self.config.task, self.classes, self.facts)
 
     def to_json(self) -> dict[str, Any]:
         """What `from_json` reads."""
@@ -66,8 +75,13 @@ def read_source(config: Config, reading: Reading | None = None, training: bool =
     """The files or arrays that a config names. A stored run has its own `reading`."""
     nodata = "auto" if config.nodata is None else str(config.nodata)
     reading = reading or Reading(config.axes, config.read_as or "auto", nodata)
-    seed, as_classes = config.data_seed or 0, bool(config.as_classes)
-    return sources.read(config.dataset or "", seed, config.data_dir, reading, as_classes, training)
+    columns = tuple(next(csv.reader([config.label or ""], skipinitialspace=True)))
+    request = Request(
+        config.task, columns, config.split_by, config.masks, bool(config.as_classes), training
+    )
+    return sources.read(
+        config.dataset or "", config.data_seed or 0, config.data_dir, reading, request
+    )
 
 
 def open_dataset(
@@ -76,9 +90,13 @@ def open_dataset(
     """The data set that a config names, split and preprocessed as for the `stored` run, if any."""
     return assembly.assemble(
         source or read_source(config, stored.preprocessing.reading if stored else None),
-        seed=config.data_seed or 0,
-        validation_fraction=config.validation_fraction,
-        train_size=config.train_size,
+        assembly.Draw(
+            config.data_seed or 0,
+            config.validation_fraction,
+            config.train_size,
+            config.folds,
+            config.fold,
+        ),
         image_size=config.image_size,
         scale=config.scale,
         preprocessing=stored.preprocessing if stored else None,

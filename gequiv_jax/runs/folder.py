@@ -19,6 +19,21 @@ _OWN = (
 )  # fmt: skip
 
 
+def check_output(path: PathLike, kind: str, adopt: bool = False) -> None:
+    """Refuses an output, anywhere, that would replace a file of a run or of the user's."""
+    target = writing.resolved(path)
+    for part in target, *target.parents:
+        if part.name in _OWN and (part.parent / "checkpoints").exists():
+            raise ValueError(f"{path} belongs to the run {part.parent}. Choose another output.")
+    writing.check_replaceable(path, kind, adopt)
+
+
+def write_output(path: PathLike, content: bytes, kind: str, adopt: bool = False) -> None:
+    """`writing.write`, after `check_output`."""
+    check_output(path, kind, adopt)
+    writing.write(path, content, kind, adopt)
+
+
 class RunFolder:
     """A work folder. Nothing in it depends on where it lies."""
 
@@ -43,17 +58,12 @@ class RunFolder:
         return known and self.description().first_format == 1
 
     def check_output(self, path: PathLike, kind: str) -> None:
-        """Refuses an output, anywhere, that would replace a file of a run or of the user's."""
-        target = writing.resolved(path)
-        for part in target, *target.parents:
-            if part.name in _OWN and (part.parent / "checkpoints").exists():
-                raise ValueError(f"{path} belongs to the run {part.parent}. Choose another output.")
-        writing.check_replaceable(path, kind, self._is_old_report(path))
+        """`check_output` for something made from the run, inside its folder or elsewhere."""
+        check_output(path, kind, self._is_old_report(path))
 
     def write_output(self, path: PathLike, content: bytes, kind: str) -> None:
-        """Writes something made from the run, inside its folder or elsewhere."""
-        self.check_output(path, kind)
-        writing.write(path, content, kind, self._is_old_report(path))
+        """`write_output` for the same."""
+        write_output(path, content, kind, self._is_old_report(path))
 
     def read_json(self, name: str) -> Any:
         """Reads a JSON file."""

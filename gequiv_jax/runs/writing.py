@@ -12,7 +12,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +116,28 @@ def as_png(figure: Any) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()
+
+
+def as_picture(pixels: Any) -> bytes:
+    """An 8-bit RGB array as a PNG."""
+    import imagecodecs
+
+    return bytes(imagecodecs.png_encode(pixels))
+
+
+def as_tiff(values: Any, tags: Sequence[Any] = (), palette: Any = None) -> bytes:
+    """An array `[H, W]` as a compressed TIFF, with these extra tags and any palette `[3, 256]`."""
+    import tifffile
+
+    buffer = io.BytesIO()
+    tifffile.imwrite(buffer, values, compression="zlib", extratags=tags, colormap=palette)
+    return buffer.getvalue()
+
+
+def as_table(*parts: Mapping[str, Sequence[Any]]) -> bytes:
+    """`as_csv` of columns by heading, side by side."""
+    columns = [column for part in parts for column in part.values()]
+    return as_csv([name for part in parts for name in part], zip(*columns, strict=True))
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:

@@ -10,8 +10,9 @@ import optax
 from flax import traverse_util
 from jax import Array
 
-from gequiv_jax import data, fields, models, nn, tasks
-from gequiv_jax.models.catalogue import RUNTIME_FIELDS, entry
+from gequiv_jax import data, fields, models, nn
+from gequiv_jax.data.crops import MOVES
+from gequiv_jax.models.catalogue import RUNTIME_FIELDS, TARGET_FIELDS, entry
 from gequiv_jax.runs.config import Config
 from gequiv_jax.runs.description import Description
 from gequiv_jax.training import starts
@@ -31,16 +32,16 @@ _MODEL_SETTINGS = [
 ]
 
 
-def model_spec(config: Config, num_classes: int) -> dict[str, Any]:
+def model_spec(config: Config, **targets: Any) -> dict[str, Any]:
     """Every argument of `models.create`, so that later defaults cannot change a stored model."""
     name = config.model or ""
     unstored = "parent", "name", *RUNTIME_FIELDS
-    if fixed := sorted(set(config.options()) & {"num_classes", *unstored}):
+    if fixed := sorted(set(config.options()) & {*TARGET_FIELDS, *unstored}):
         raise ValueError(f"model_options cannot set {fixed[0]}; the run does.")
     known = fields.annotations(entry(name, config.options())[0])
     settings = {k: v for k, v in config.settings().items() if k in _MODEL_SETTINGS and k in known}
     chosen = {k: v for k, v in settings.items() if v is not None} | config.options()
-    model = models.create(name, num_classes=num_classes, **chosen)
+    model = models.create(name, **targets, **chosen)
     return {"name": name, **{k: getattr(model, k) for k in known if k not in unstored}}
 
 
@@ -86,14 +87,17 @@ def make_trainer(
     prior = model.prior(images, config.penalty_weight)
     optimizer = make_optimizer(config, [n * steps_per_epoch for n in described.cycles], prior)
 
+    task = described.task()
+    kinds = [kind for kind in config.augmentations() if not (task.dense and kind in MOVES)]
+
     def prepare(key: Array, images: Array) -> Array:
-        return data.augment(key, preprocessing.normalize(images), config.augmentations(), AXIS)
+        return data.augment(key, preprocessing.normalize(images), kinds, AXIS)
 
     step = make_train_step(
         model,
         optimizer,
         {prior.strategy: Penalty(prior.weight, prior)} if prior else {},
-        loss=tasks.get(config.task).loss(config.settings()),
+        loss=task.loss(config.settings()),
         prepare=prepare,
         seed=config.seed or 0,
         devices=devices,

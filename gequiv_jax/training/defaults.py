@@ -3,13 +3,15 @@
 import dataclasses
 import math
 
-from gequiv_jax.data import Dataset
+from gequiv_jax import tasks
+from gequiv_jax.data import Dataset, crops
 from gequiv_jax.regularizers.priors import STRATEGIES, check_strategy
 from gequiv_jax.runs.config import USUAL, Config
 
 EPOCHS = 30
 # A small data set gets more epochs, up to this many steps.
 LEAST_STEPS = 400
+SEGMENT_STEPS = 1900
 _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
@@ -28,16 +30,28 @@ def _with_prior(config: Config) -> Config:
     return config
 
 
+def _segmenting(config: Config, dataset: Dataset) -> Config:
+    """The settings for masks: small crops, for about `SEGMENT_STEPS` steps."""
+    if "pretrained" not in config.options() and config.model in (None, "unet"):
+        options = {"levels": 3} | config.options()
+        config = dataclasses.replace(config, model_options=options).filled(model="unet", width=0.25)
+    config = config.filled(crop_size=min(96, *dataset.preprocessing.shape[:2]), batch_size=16)
+    if unmoved := set(config.augmentations()) - {*crops.MOVES, "brightness"}:
+        raise ValueError(f"Masks do not follow the augmentation {min(unmoved)}.")
+    steps = crops.per_epoch(dataset.train, config.crop_size or 1) / (config.batch_size or 1)
+    return config.filled(epochs=round(min(EPOCHS, max(2, SEGMENT_STEPS / steps))))
+
+
 def _fine_tuning(config: Config, count: int) -> Config:
     """The settings for a pretrained backbone, and for `count` training images."""
-    options = _PRETRAINED_OPTIONS | config.options()
+    options = ({} if config.model == "unet" else _PRETRAINED_OPTIONS) | config.options()
     config = dataclasses.replace(config, model_options=options).filled(
         batch_size=min(32, 2 ** int(math.log2(count))),
         optimizer="adamw",
-        backbone_rate=_BACKBONE_RATES[str(config.model)],
+        backbone_rate=_BACKBONE_RATES[str(options.get("architecture", config.model))],
         augment="none",
         label_smoothing=0.1,
-        epochs=round(min(30, max(10, 30 * (300 / count) ** (1 / 3)))),
+        epochs=round(min(30, max(10, 30 * (300 / count) ** 0.5))),
     )
     return config.filled(learning_rate=3e-3) if config.optimizer == "adamw" else config
 
@@ -46,6 +60,13 @@ def resolve(config: Config, dataset: Dataset) -> Config:
     """The config with a model and a training recipe that suit the images."""
     *size, channels = dataset.preprocessing.shape
     digit_like, count = channels == 1 and min(size) >= 24 and max(size) <= 40, len(dataset.train)
+    task = tasks.get(dataset.task, dataset.classes)
+    config = config.filled(**task.defaults())
+    if task.dense:
+        config = _segmenting(config, dataset)
+        count = crops.per_epoch(dataset.train, config.crop_size or 1)
+    elif config.crop_size:
+        raise ValueError("crop_size is for segmentation.")
     if pretrained := "pretrained" in config.options():
         config = _fine_tuning(config, count)
     elif config.model is None and config.strategy is not None:

@@ -10,6 +10,7 @@ from jax.experimental import multihost_utils
 
 from gequiv_jax.data import Split
 from gequiv_jax.inference.batches import Batcher
+from gequiv_jax.tasks import Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,12 +47,15 @@ class Layout:
         return array.reshape(self.local_devices, -1, *array.shape[1:])
 
 
-def outputs_on_all_hosts(batcher: Batcher, variables: Any, split: Split) -> np.ndarray:
-    """Gives every host the model's output for each example. Each computes a share."""
+def outputs_on_all_hosts(batcher: Batcher, variables: Any, split: Split, task: Task) -> np.ndarray:
+    """Gives every host what the task keeps of each example's output. Each computes a share."""
     each = -(-len(split) // jax.process_count())
     share = split.subset((jax.process_index() * each + np.arange(each)) % len(split))
     variables = batcher.placed(jax.device_get(variables))
-    found = np.concatenate([batcher(variables, x) for x, _ in share.batches(8 * batcher.size)])
+    batches = enumerate(share.batches(1 if task.dense else 8 * batcher.size))
+    found = np.concatenate(
+        [task.kept(batcher(variables, x), map(share.mask, [i])) for i, (x, _) in batches]
+    )
     if jax.process_count() > 1:
         found = multihost_utils.process_allgather(found, tiled=True)
     return found[: len(split)]

@@ -1,7 +1,7 @@
 """A whole run, from a config to a finished run folder."""
 
 import contextlib
-import functools
+import dataclasses
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from gequiv_jax.runs.config import Config
 from gequiv_jax.runs.description import Description
 from gequiv_jax.runs.folder import RunFolder
 from gequiv_jax.runs.writing import PathLike
-from gequiv_jax.training import builders, hosts, loop, optimizers, planning, symmetry
+from gequiv_jax.training import builders, crossed, hosts, loop, optimizers, planning, symmetry
 from gequiv_jax.training.progress import Progress, write_metrics
 from gequiv_jax.training.step import State
 
@@ -31,7 +31,7 @@ def _write_start(folder: RunFolder, described: Description, dataset: data.Datase
 
 
 def _first_filters(model: models.Network, variables: Any, shape: tuple[int, int, int]) -> Any:
-    if not isinstance(model, models.Pretrained):
+    if not isinstance(model, models.backbones.Pretrained):
         return diagnostics.first_filters(model, variables, shape)
     layers = variables["params"]["orbit"]["module"]
     return ops.expand_kernel(
@@ -45,7 +45,9 @@ def _write_end(
     from gequiv_jax.diagnostics import plots
 
     write_metrics(folder, history)
-    folder.write("curves.png", writing.as_png(plots.curves(history)))
+    folder.write(
+        "curves.png", writing.as_png(plots.curves(history, tasks.get(summary["task"]).chief))
+    )
     folder.write("filters.png", writing.as_png(plots.filter_orbits(*filters)))
     folder.write("summary.json", writing.as_json(summary))
 
@@ -56,17 +58,21 @@ def _train(
     folder: RunFolder,
     signals: list[int],
     quiet: bool,
+    folds: list[dict[str, Any]],
 ) -> dict[str, Any]:
     config, preprocessing, checkpoints = (
         described.config,
         described.preprocessing,
         Checkpoints(folder),
     )
-    size, task = config.batch_size or 1, tasks.get(config.task)
+    size, task = config.batch_size or 1, described.task()
+    examples = task.examples(dataset.train, config.settings())
     model, layout = models.create(**described.model), hosts.Layout.for_batch(size)
-    optimizer, step = builders.make_trainer(described, len(dataset.train) // size, layout.devices)
+    optimizer, step = builders.make_trainer(described, len(examples) // size, layout.devices)
     if (saved := checkpoints.latest()) is None:
-        state = builders.initial_state(described, optimizer, dataset.train.sample(size).take()[0])
+        first = next(examples.shuffled(size, 0, range(1))) if task.dense else None
+        images, _ = first or dataset.train.sample(size).take()
+        state = builders.initial_state(described, optimizer, images)
         progress = Progress()
     else:
         params, batch_stats = saved.variables["params"], saved.variables["batch_stats"]
@@ -75,18 +81,19 @@ def _train(
         progress = Progress(**saved.progress)
     batcher = Batcher(model, preprocessing, size // jax.process_count())
 
-    def score(name: str, state: State) -> dict[str, float]:
-        if not len(split := dataset.splits[name]):
+    def validate(state: State) -> dict[str, float]:
+        if not len(split := dataset.validation):
             return {}
-        outputs = hosts.outputs_on_all_hosts(batcher, state.variables, split)
-        return {f"{name}_{k}": v for k, v in task.scores(outputs, split.labels).items()}
+        outputs = hosts.outputs_on_all_hosts(batcher, state.variables, split, task)
+        scores = task.scores(outputs, split.labels).items()
+        return {f"validation_{name}": value for name, value in scores if value is not None}
 
     state = loop.fit(
         step,
         state,
         progress,
-        train=dataset.train,
-        validate=functools.partial(score, "validation"),
+        train=examples,
+        validate=validate,
         layout=layout,
         epochs=described.cycles[-1],
         seed=config.seed or 0,
@@ -95,12 +102,17 @@ def _train(
         quiet=quiet,
     )
     variables, last = jax.device_get(state.variables), progress.history[-1]
+    tested = crossed.pooled(folds, task) if folds else {}
+    if len(test := dataset.test):
+        outputs = hosts.outputs_on_all_hosts(batcher, variables, test, task)
+        tested |= task.report(outputs, test.labels, test.groups)
+    measured = test if len(test) else dataset.train
     summary = {
-        **score("test", state),
+        **tested,
         **{name: v for name, v in last.items() if name.startswith(("train_", "validation_"))},
         "task": config.task,
         "parameters": described.parameters,
-        **symmetry.symmetry_scores(model, variables, preprocessing, batcher, dataset.test),
+        **symmetry.symmetry_scores(model, variables, preprocessing, batcher, measured),
         "examples": {name: len(split) for name, split in dataset.splits.items()},
         "notes": list(dataset.notes),
         "epochs": config.epochs,
@@ -137,6 +149,8 @@ def train_and_evaluate(
     with contextlib.ExitStack() as stack:
         if several:  # a host that stopped by itself would leave the others waiting
             stack.enter_context(loop.catching_signals(signals))
+        if dataset is not None and config.folds:
+            raise ValueError("Folds are drawn from the data that a config names, not a Dataset.")
         stored = folder.stored_run()
         described, dataset = planning.plan(config, dataset, folder, stored)
         hosts.Layout.for_batch(described.config.batch_size or 1)
@@ -158,5 +172,9 @@ def train_and_evaluate(
             _write_start(folder, described, dataset)
         if several:
             multihost_utils.sync_global_devices("the first host has written the settings")
-        dataset = dataset.in_memory(described.config.memory_gb or 0)
-        return _train(described, dataset, folder, signals, quiet)
+        own, folds = described.config, []
+        for fold in range(1, 1 + (0 if own.fold else own.folds or 0)):
+            one = dataclasses.replace(own, fold=fold)
+            folds.append(train_and_evaluate(one, folder.path / "folds" / str(fold), quiet=quiet))
+        dataset = dataset.in_memory(own.memory_gb or 0)
+        return _train(described, dataset, folder, signals, quiet, folds)

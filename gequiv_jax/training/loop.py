@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from gequiv_jax.data import Split
+from gequiv_jax.data.crops import Crops
 from gequiv_jax.runs.checkpoints import Checkpoint, Checkpoints
 from gequiv_jax.training.hosts import Layout
 from gequiv_jax.training.optimizers import by_name
@@ -61,7 +62,7 @@ def fit(
     state: State,
     progress: Progress,
     *,
-    train: Split,
+    train: Split | Crops,
     validate: Callable[[State], dict[str, float]],
     layout: Layout,
     epochs: int,

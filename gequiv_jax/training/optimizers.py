@@ -38,9 +38,10 @@ def make_optimizer(
     rate, share = config.learning_rate or 0.0, config.backbone_rate
 
     def slowed(updates: Any, _: Any) -> Any:
-        if share is None or "orbit" not in updates:
-            return updates
-        return updates | {"orbit": optax.tree.scale(share, updates["orbit"])}
+        def scaled(path: tuple[Any, ...], update: Any) -> Any:
+            return update * share if path[0] == "orbit" and "decoder" not in path else update
+
+        return updates if share is None else traverse_util.path_aware_map(scaled, updates)
 
     def damped(gradients: Any, _: Any) -> Any:
         return prior.damped(gradients, rate) if prior else gradients

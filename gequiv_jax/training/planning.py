@@ -40,16 +40,14 @@ def _traced(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> dic
     model, image = starts.without_weights(spec), jax.ShapeDtypeStruct((1, *shape), "float32")
     init = functools.partial(model.init_with_output, capture_intermediates=True, mutable=True)
     output, found = jax.eval_shape(init, jax.random.key(0), image)
-    if output.ndim != tasks.get(config.task).output_rank:
-        raise ValueError(
-            f"{config.model} does not suit the task {config.task}; use it from Python."
-        )
+    if (output.ndim == 4) != tasks.get(config.task).dense:
+        raise ValueError(f"{config.model} does not suit the task {config.task}.")
     weights, maps = (
         [x.size for x in jax.tree.leaves(found[c])] for c in ("params", "intermediates")
     )
     # At the least: weights, gradients and momentum; one kernel stack; and the maps of a batch.
     batch = (config.batch_size or 1) / jax.process_count()
-    if isinstance(model, models.Pretrained) and model.trains_on_one_view:
+    if isinstance(model, models.backbones.Pretrained) and model.trains_on_one_view:
         batch /= model.orientations
     needed = 4 * (3 * sum(weights) + model.orientations * max(weights)) + 2 * batch * sum(maps)
     if needed > memory_limit():
@@ -63,16 +61,26 @@ def _traced(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> dic
 def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, data.Dataset]:
     if not config.implied:
         config = from_recipe(config.recipe or "digits", **config.given())
-    config = dataclasses.replace(config, dataset=config.dataset and locate(config.dataset))
+    dataset_name, data_dir = (name and locate(name) for name in (config.dataset, config.data_dir))
+    config = dataclasses.replace(config, dataset=dataset_name, data_dir=data_dir)
     if dataset is None:
+        tasks.get(config.task or "classify")
         source = read_source(config)
+        columns = (f'"{name}"' if "," in name else name for name in source.label)
+        config = config.filled(label=",".join(columns) or None)
         fine_tunes = starts.origin(config, source.parts["train"].files is not None) != "none"
         if fine_tunes and set(source.parts) == {"train", "test"}:
             # Labels are few, and nothing is chosen on a validation split.
             config = config.filled(validation_fraction=0.0)
         dataset = open_dataset(config, source=source)
+    config = dataclasses.replace(config, task=dataset.task)
     config = defaults.resolve(starts.settled(config, dataset), dataset)
-    spec, shape = builders.model_spec(config, len(dataset.classes)), dataset.preprocessing.shape
+    task = tasks.get(config.task, dataset.classes)
+    task = dataclasses.replace(task, facts=task.fit(dataset.train.labels, config.settings()))
+    spec, shape = builders.model_spec(config, **task.model_fields()), dataset.preprocessing.shape
+    if isinstance(task, tasks.Segment):
+        config = config.filled(masks="objects" if task.has_objects else "classes")
+        shape = (config.crop_size or 1,) * 2 + shape[2:]
     augment = functools.partial(data.augment, kinds=config.augmentations())
     jax.eval_shape(augment, jax.random.key(0), jax.ShapeDtypeStruct((1, *shape), "float32"))
     shapes = _traced(config, spec, shape)
@@ -84,6 +92,7 @@ def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, dat
         dataset.preprocessing,
         dataset.fingerprint,
         (config.epochs or 1,),
+        facts=dict(task.facts),
     )
     if starts.earlier_run(config.pretrained):
         starts.given_variables(described, lambda: shapes)  # refuses a run that does not fit
@@ -124,9 +133,8 @@ def _resumed(
     if not changed:
         dataset = dataset or open_dataset(config, stored)
         if "batch_size" in given:
-            changed = _differences(
-                {"batch_size": min(given["batch_size"], len(dataset.train))}, stored
-            )
+            count = len(stored.task().examples(dataset.train, config.settings()))
+            changed = _differences({"batch_size": min(given["batch_size"], count)}, stored)
         formats = {(p.shape, p.dtype) for p in (dataset.preprocessing, stored.preprocessing)}
         if dataset.fingerprint != stored.data_fingerprint or len(formats) > 1:
             changed = [

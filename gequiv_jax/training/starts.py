@@ -14,6 +14,7 @@ from gequiv_jax import fields, models
 from gequiv_jax.data import Dataset
 from gequiv_jax.inference.predictor import open_run
 from gequiv_jax.models import pretrained
+from gequiv_jax.models.catalogue import TARGET_FIELDS
 from gequiv_jax.models.pretrained.weights import for_bands
 from gequiv_jax.runs import writing
 from gequiv_jax.runs.config import Config
@@ -56,7 +57,7 @@ def settled(config: Config, dataset: Dataset) -> Config:
         return dataclasses.replace(config, pretrained="none")
     if run := earlier_run(source):
         before = run.description()
-        spec = {k: v for k, v in before.model.items() if k not in ("name", "num_classes")}
+        spec = {k: v for k, v in before.model.items() if k not in ("name", *TARGET_FIELDS)}
         settings = {k: v for k, v in spec.items() if k in config.settings() and k != "pretrained"}
         options = {k: v for k, v in spec.items() if k not in settings} | config.options()
         config = dataclasses.replace(config, model_options=options).filled(**settings)
@@ -64,9 +65,10 @@ def settled(config: Config, dataset: Dataset) -> Config:
     else:
         name = pretrained.identify(pretrained.fetch(source))
         source = str(writing.resolved(source)) if Path(source).expanduser().exists() else source
-        config = dataclasses.replace(
-            config, model_options=config.options() | {"pretrained": source}
-        )
+        options = config.options() | {"pretrained": source, "architecture": name}
+        config = dataclasses.replace(config, model_options=options)
+        if dataset.task == "segment" and config.model in (None, name, "unet"):
+            config, name = dataclasses.replace(config, model=None), "unet"
     if config.model not in (None, name):
         raise ValueError(f"{source} holds the weights of {name}, and not of {config.model}.")
     return dataclasses.replace(config, pretrained=source, model=name)
@@ -100,12 +102,14 @@ def given_variables(
     """
     model, channels = models.create(**described.model), described.preprocessing.shape[2]
     if (run := earlier_run(described.config.pretrained)) is None:
-        loads = isinstance(model, models.Pretrained) and model.pretrained
+        loads = isinstance(model, models.backbones.Pretrained) and model.pretrained
         return traverse_util.flatten_dict(model.published_variables(channels)) if loads else {}  # type: ignore[attr-defined]
     before, wanted = open_run(run, unfinished=False), traverse_util.flatten_dict(shapes())
+    old = run.description()
+    same = (old.config.task, old.classes) == (described.config.task, described.classes)
     found, bands = {}, (before.preprocessing.shape[2], channels)
     for path, value in traverse_util.flatten_dict(jax.device_get(before.variables)).items():
-        if path not in wanted or (path[1] == "classes" and before.classes != described.classes):
+        if path not in wanted or ("classes" in path and not same):
             continue
         shape = wanted[path].shape
         if value.ndim > 2 and (value.shape[-2], shape[-2]) == bands:

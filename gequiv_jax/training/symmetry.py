@@ -38,12 +38,18 @@ def symmetry_scores(
     split: Split,
 ) -> dict[str, Any]:
     """The change of the predicted logits under quarter turns, and Eq. 38 on images and on noise."""
-    images: Any = split.sample(MEASURED_IMAGES).take()[0]
     predict: Any = functools.partial(batcher, batcher.placed(variables))
-    error = diagnostics.equivariance_error(predict, images[::4], "p4", outputs="invariant")
+    if split.masks:  # its images may have any size, so a tile of one stands for them
+        side = min(preprocessing.shape[:2])
+        images: Any = split.image(0)[None, :side, :side]
+    else:
+        images = split.sample(MEASURED_IMAGES).take()[0]
+    outputs: Any = "image" if split.masks else "invariant"
+    error = diagnostics.equivariance_error(predict, images[::4], "p4", outputs=outputs)
     x = preprocessing.normalize(images)
     # An orbit's maps match by construction, and measuring them would cost a tenth of its run.
-    layer = None if isinstance(model, models.Pretrained) else _measured_layer(model, variables, x)
+    on_orbit = isinstance(model, models.backbones.Pretrained)
+    layer = None if on_orbit else _measured_layer(model, variables, x)
     found: dict[str, Any] = {"invariance_error": error, "measured_layer": layer}
     for suffix, some in ("", x), ("_noise", diagnostics.noise_like(x)):
         found[f"equivariance_measure{suffix}"] = (

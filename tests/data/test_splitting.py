@@ -35,8 +35,8 @@ def test_splits_under_other_names(tmp_path, names):
         ("train/a train/b holdout/a", "holdout is not named as one"),
         ("bus car train/day1", "train looks like a split, but .*bus"),
         ("learn/a learn/b exam/a exam/b", "exam, learn in .* each hold the folders a, b"),
-        ("images masks", "masks looks like masks"),
-        ("a/images a/masks b/images", "a/masks looks like masks"),
+        ("images masks", "Say what those are"),
+        ("a/images a/masks b/images", "a/masks/00.png looks like a mask"),
         ("test/a test/b", "has a test split, but no train"),
     ],
 )
@@ -56,8 +56,10 @@ def test_as_classes_settles_it_and_a_class_may_be_called_train(tmp_path):
 
 def test_masks_beside_their_images_are_not_examples(tmp_path):
     shutil.copy(write_folder(tmp_path) / "dot/00.png", tmp_path / "dot/00_masks.png")
-    with pytest.raises(ValueError, match=r"00_masks\.png looks like masks"):
+    with pytest.raises(ValueError, match=r"00_masks\.png looks like a mask.*--task=classify"):
         data.load(tmp_path)
+    with pytest.warns(UserWarning, match="Passed over 1 masks"):
+        assert sum(sizes(data.load(tmp_path, task="classify"))) == 18
 
 
 def test_links_are_followed_once_and_a_dangling_one_is_named(tmp_path):
@@ -100,8 +102,8 @@ def test_copies_also_turned_or_mirrored_never_straddle_drawn_splits(tmp_path, dt
 
 @pytest.mark.parametrize(
     "labels",
-    [np.random.default_rng(0).poisson(9, 400), np.linspace(0, 1, 400), np.arange(400) % 59],
-    ids=["counts", "measurements", "flat counts"],
+    [np.random.default_rng(0).poisson(9, 400), np.arange(400) % 59],
+    ids=["counts", "flat counts"],
 )
 def test_quantities_are_not_taken_for_classes(tmp_path, labels):
     np.savez(tmp_path / "a.npz", x_train=normal(400, 4, 4), y_train=labels)

@@ -33,7 +33,7 @@ def workdir(tmp_path):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_path, monkeypatch):
     def train(settings, seed, **_):
-        builders.model_spec(gx.training.Config(**settings).filled(**USUAL), 10)
+        builders.model_spec(gx.training.Config(**settings).filled(**USUAL))
         figures = "error top5_error shifted_error train_seconds equivariance_measure"
         names = *figures.split(), "equivariance_measure_noise"
         return dict.fromkeys(names, (0.4, 0.6)[seed]), tmp_path
@@ -49,8 +49,8 @@ def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_pa
 
 
 def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path, xla):
-    random, labels = np.random.default_rng(0), np.arange(30, dtype=np.uint8) % 3
-    images = np.stack([shape_image(label, random, 96) for label in labels])
+    random, labels = np.random.default_rng(0), np.arange(30, dtype=np.uint8) % 6
+    images = np.stack([shape_image(label % 3, random, 96) for label in labels])
     images.transpose(0, 3, 1, 2).tofile(tmp_path / "X.bin")
     labels.tofile(tmp_path / "y.bin")
     small = json.dumps({"epochs": 1, "width": 1 / 16, "batch_size": 7, "image_size": 32})
@@ -62,9 +62,10 @@ def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path, 
         SCRIPTS["castro_table1"].main()
     assert summary.stat().st_mtime_ns == written
     images, labels = gx.data.load(tmp_path, image_size=32).test.take()
-    accuracy = 100 * (gx.load(summary.parent)(images).argmax(1) == labels).mean()
+    logits = gx.load(summary.parent)(images)
+    best, five = 100 * np.mean([logits.argmax(1) == labels, logits.argmin(1) != labels], 1)
     row = (tmp_path / "castro_table1_reduced.md").read_text().splitlines()[2]
-    assert row == f"| sins10, 4 blocks, hard | {accuracy:.2f} | 100.00 | 1.000 | 93.86 |"
+    assert row == f"| sins10, 4 blocks, hard | {best:.2f} | {five:.2f} | 1.000 | 93.86 |"
 
 
 def test_published_runs_are_skipped_and_new_ones_published_at_once(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -29,3 +30,29 @@ def test_labels_do_not_broadcast():
 def test_scores_count_ranks():
     found = tasks.get("classify").scores(-np.tile(np.arange(7.0), (4, 1)), np.array([0, 1, 4, 5]))
     assert (found["error"], found["top5_error"]) == (0.75, 0.25)
+
+
+def test_the_report_exposes_a_model_that_ignores_rare_classes():
+    task, labels = tasks.get("classify", "abcd"), np.repeat(range(4), [60, 23, 10, 7])
+    logits = np.log(np.where(np.eye(4)[np.where(labels == 1, 1, 0)], 0.7, 0.1))
+    found = task.report(logits, labels)
+    expected = {"error": 0.17, "balanced_error": 0.5, "baseline_error": 0.4}
+    expected |= {"calibration_error": 0.13, "auc": (1 - 8.5 / 40 + 1 + 0.5 + 0.5) / 4}
+    assert {k: found[f"test_{k}"] for k in expected} == pytest.approx(expected)
+    assert found["test_top5_error"] is None and "Top-5" not in "".join(found["remarks"])
+    assert found["remarks"][-1] == "Warning: it never predicts c, d."
+    assert found["interval"] == pytest.approx([0.1089, 0.2555], abs=1e-4)  # Wilson's, by hand
+    assert np.ptp(task.report(logits, labels, np.arange(100) // 10)["interval"]) > 0.3
+    first, *_, last = task.details(logits, labels)[0]["by_class"]
+    assert (first["recall"], first["precision"], last["precision"]) == (1, 60 / 77, None)
+
+
+def test_balance_makes_a_rare_class_half_as_likely_as_the_commonest():
+    labels, settings = np.repeat(range(3), [80, 50, 4]), {"balance": True, "label_smoothing": 0.0}
+    task = tasks.get("classify", "abc", tasks.get("classify", "abc").fit(labels, settings))
+
+    def slope(odds):
+        return jax.grad(lambda z: task.loss(settings)(z + np.zeros((134, 3)), labels)[0])(odds)
+
+    assert np.abs(slope(np.log([80.0, 50, 40]))).max() < 1e-6
+    assert task.fit(np.repeat(range(3), [80, 50, 40]), settings) == {}

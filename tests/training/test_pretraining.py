@@ -134,3 +134,16 @@ def test_test_images_that_the_earlier_run_trained_on_are_reported(run, shapes_fo
     for seed, notes in (0, 0), (1, 1):
         config = training.Config(dataset=str(shapes_folder), pretrained=str(run), data_seed=seed)
         assert len(planning.plan(config, None, RunFolder(tmp_path), None)[1].notes) == notes
+
+
+def test_a_pretrained_unet_starts_from_the_file_and_turns_with_the_image(weights, unoptimised):
+    model = gx.models.create("unet", "p4", 3, pretrained=str(weights), stages=1)
+    x = normal(1, 10, 10, 3)
+    variables = jax.jit(model.init)(jax.random.key(0), x)
+    encoder = dict(variables["params"]["orbit"]["module"])
+    assert "classes" in encoder.pop("decoder")
+    assert_close(encoder, pretrained.load(weights, pretrained.ResNet18(1))["params"], 0)
+    whole, plain = (jax.jit(model.clone(group=group).apply) for group in ("p4", "z2"))
+    gx.assert_equivariant(lambda x: whole(variables, x), x, "p4", outputs="image")
+    with pytest.raises(AssertionError):
+        gx.assert_equivariant(lambda x: plain(variables, x), x, "p4", outputs="image")

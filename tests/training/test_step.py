@@ -96,5 +96,5 @@ class Doubling(nn.Module):
 def test_inference_counts_each_example_once(count):
     split = data.Split(np.arange(99.0).reshape(-1, 1, 1, 1), np.arange(count), np.zeros(count))
     batcher = Batcher(Doubling(), data.Preprocessing((1, 1, 1), "float32", None), 8)
-    found = hosts.outputs_on_all_hosts(batcher, {"params": {}}, split)
+    found = hosts.outputs_on_all_hosts(batcher, {"params": {}}, split, gx.tasks.get("classify"))
     np.testing.assert_array_equal(found[:, 0], 2 * np.arange(count))

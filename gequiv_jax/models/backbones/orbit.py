@@ -67,10 +67,15 @@ class Pretrained(Backbone, kw_only=True):
         return {name: {"orbit": {"module": tree}} for name, tree in variables.items()}
 
     @nn.nowrap
-    def feature_maps(self, x: Array, train: bool) -> list[Array]:
+    def start_from_weights(self, channels: int) -> None:
+        """In `init`, puts the published variables in place."""
         if self.is_initializing() and self.pretrained:
-            for collection, tree in self.published_variables(x.shape[-1]).items():
+            for collection, tree in self.published_variables(channels).items():
                 self.put_variable(collection, "orbit", tree["orbit"])
+
+    @nn.nowrap
+    def feature_maps(self, x: Array, train: bool) -> list[Array]:
+        self.start_from_weights(x.shape[-1])
         random = train and self.trains_on_one_view and not self.is_initializing()
         views: Any = "random" if random and self.views == "all" else self.views
         maps = Orbit(self._plain(), self.group, views, self.axis_name, name="orbit")(x, train)
