@@ -12,7 +12,7 @@ import pytest
 import gequiv_jax as gx
 from tests import support
 
-# Most of the tests' time is compilation, which these shorten. Any XLA_FLAGS of your own, even empty,
+# Most of the tests' time is compilation, which these cut. Any XLA_FLAGS of your own, even empty,
 # bring back the usual compiler. Later versions of JAX always have that.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault(
