@@ -37,7 +37,9 @@ def _train(workdir: str, distributed: bool = False, **given: Any) -> int:
     for remark in summary.get("remarks", ()):
         print(remark)
     if crossed and examples:
-        print("Cross-validated.", _headline(crossed | {"task": summary["task"]}, crossed["examples"]))
+        print(
+            "Cross-validated.", _headline(crossed | {"task": summary["task"]}, crossed["examples"])
+        )
     elif crossed:
         print(f"The test scores are means over {len(crossed['folds'])} folds.")
     print(_headline(summary, examples or crossed["examples"]))
@@ -131,5 +133,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def program() -> int:
     """`main` as a process of its own."""
-    process.restart_with_tuned_malloc()
+    if sys.argv[1:2] != ["predict"]:  # it must give memory back, to make room for a scene's mask
+        process.restart_with_tuned_malloc()
     return main()

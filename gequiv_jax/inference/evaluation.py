@@ -107,7 +107,8 @@ def _mistakes(
         image, one = examples.image(row), slice(row, row + 1)
         if isinstance(task, tasks.Segment):
             image = predictor.preprocessing.conform(image, gain(image))
-            pictures.append(overlays.outlined(image, task.mask(predictor.run(image[None]))))
+            mask = task.mask(predictor.run(image[None]), image.shape)
+            pictures.append(overlays.outlined(image, mask))
         else:
             pictures.append(overlays.viewable(image))
         told = (task.truth(examples.labels[one]), task.table(outputs[one]))

@@ -37,7 +37,8 @@ def _segmented(
         return preprocessing.conform(rows := scene.rows(start, stop), gain(rows))
 
     window, step = preprocessing.window(scene.size), math.ceil(max(scene.size) / OVERLAY_SIDE)
-    mask, sample = task.mask(tiles.blended(predictor.run_whole, read, scene.size, window)), []
+    strips = tiles.blended(predictor.run_whole, read, scene.size, window)
+    mask, sample = task.mask(strips, scene.size), []
     for top, block in scene.blocks():
         if np.ma.is_masked(block):
             mask[top : top + len(block)][np.ma.getmaskarray(block).all(-1)] = 0
@@ -83,12 +84,14 @@ def write_masks(
         areas = np.sum([np.bincount(strip.ravel(), minlength=most) for strip in strips], 0)
         if task.has_objects:
             rows.append((str(file), np.count_nonzero(areas[1:]), areas[1:].sum()))
-            mask = mask.astype(np.uint16) if most <= 2**16 else mask
+            small = most <= 2**16 and len(strips) == 1  # a scene is not copied
+            mask = mask.astype(np.uint16) if small else mask.view(np.uint32)
         else:
             rows.append((str(file), *areas))
             mask, palette = _values(task.classes, mask)
         write_output(masks[file], writing.as_tiff(mask, scene.tags, palette), "mask")
         write_output(pictures[file], writing.as_picture(picture), "overlay")
+        del mask, strips  # before the next scene's are made
     counted = ("objects", "pixels") if task.has_objects else [f"pixels_{c}" for c in task.classes]
     write_output(table, writing.as_csv(("file", *counted), rows), TABLE)
     return len(files)

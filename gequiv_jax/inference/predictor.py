@@ -76,7 +76,7 @@ class Predictor:
         if self.preprocessing.fit != "tiles":
             raise ValueError("Only a segmentation run gives masks.")
         task = tasks.Segment(self.classes)
-        return np.stack([task.mask([logits]) for logits in self(images, scale=scale)])
+        return np.stack([task.mask([logits], logits.shape) for logits in self(images, scale=scale)])
 
     def conform(
         self, images: ArrayLike, *, scale: float | None = None, resize: bool = False

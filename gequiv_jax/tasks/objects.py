@@ -33,12 +33,14 @@ def relief(logits: np.ndarray) -> np.ndarray:
 
 def _seeds(heights: np.ndarray) -> np.ndarray:
     """The deep parts, numbered. Specks do not count, unless the others are as small."""
-    deep = heights > SEED_DEPTH * _LEVELS
-    labels, count = ndimage.label(deep, np.ones((3, 3)), np.int32)
-    if count:
-        areas = np.bincount(numbers := labels[deep])
-        kept = areas >= min(_SPECK, np.median(areas[1:]) / _SPECK)
-        labels[deep] = (np.cumsum(kept) * kept)[numbers]
+    labels = np.greater(heights, SEED_DEPTH * _LEVELS, np.empty(heights.shape, np.int32))
+    if count := ndimage.label(labels, np.ones((3, 3)), labels):
+        strips = np.array_split(labels, 1 + labels.size // _STRIP_PIXELS)
+        areas = sum(np.bincount(strip.ravel(), minlength=count + 1) for strip in strips)[1:]  # type: ignore[index]
+        kept = np.r_[False, areas >= min(_SPECK, np.median(areas) / _SPECK)]
+        numbers = np.cumsum(kept) * kept
+        for strip in strips:
+            strip[:] = numbers[strip]
     return labels
 
 

@@ -54,17 +54,19 @@ class Segment(Task):
 
         return loss
 
-    def mask(self, strips: Iterable[np.ndarray]) -> np.ndarray:
-        """Class numbers, or numbered objects, `[H, W]` from an image's logits in strips of rows."""
-        if self.has_objects:
-            return objects.separated(np.concatenate(list(map(objects.relief, strips))))
-        return np.concatenate([strip.argmax(-1).astype(np.uint8) for strip in strips])
+    def mask(self, strips: Iterable[np.ndarray], size: tuple[int, ...]) -> np.ndarray:
+        """Class numbers or numbered objects of `size`, from an image's logits in strips of rows."""
+        found, top = np.empty(size[:2], np.uint16 if self.has_objects else np.uint8), 0
+        for strip in strips:
+            rows = objects.relief(strip) if self.has_objects else strip.argmax(-1)
+            found[top : top + len(rows)], top = rows, top + len(rows)
+        return objects.separated(found) if self.has_objects else found
 
     def kept(self, outputs: np.ndarray, masks: Iterator[np.ndarray]) -> np.ndarray:
         """`[N, 2 + 2 K]`: the object F1, the count, and each class's intersection and union."""
         rows, count = [], len(self.classes)
         for logits, truth in zip(outputs, masks, strict=True):
-            found, head = self.mask([logits]), [0.0, 0.0]
+            found, head = self.mask([logits], logits.shape), [0.0, 0.0]
             if self.has_objects:
                 head, found, truth = [objects.f1(found, truth), found.max()], found > 0, truth > 0
             shared, ours, theirs = (

@@ -90,14 +90,14 @@ def disks(random, height, width):
     return labels
 
 
-@pytest.mark.parametrize("strip", [2**23, 1])
+@pytest.mark.parametrize("strip", [2**23, 1000])
 def test_depths_give_touching_objects_back(monkeypatch, strip):
     monkeypatch.setattr(objects, "_STRIP_PIXELS", strip)
     labels = disks(np.random.default_rng(0), 300, 30)
     found = objects.separated(np.uint16((objects.depths(labels) - 1).clip(0) * 65535))
     assert objects.f1(found, labels) == 1 and ((found > 0) == (labels > 0)).all()
-    merged = np.where(labels < 3, labels > 0, labels - 1)
-    assert objects.f1(merged, labels) in (2 * 44 / 91, 2 * 45 / 91)
+    assert objects.f1(np.where(labels == 46, 0, labels), labels) == 2 * 45 / 91
+    assert objects.f1(labels * (np.arange(300)[:, None] % 3 == 0), labels) == 0
 
 
 def test_objects_from_masks_to_masks(tmp_path):
