@@ -151,7 +151,7 @@ def _once_each(sheet: Sheet, files: np.ndarray, kept: np.ndarray, *facts: np.nda
 def _groups(sheet: Sheet, name: str, splits: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Each row's value of `split_by`, of which none may lie in two of the given splits."""
     groups = np.char.lower(sheet.columns[name])
-    homes: dict[str, str] = {}
+    homes: dict[Any, Any] = {}
     for row in rows:
         if not groups[row]:
             raise ValueError(f"Row {sheet.lines[row]} of {sheet.path} has no {name}.")
