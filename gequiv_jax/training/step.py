@@ -68,6 +68,7 @@ def make_train_step(
     prepare: Callable[[Array, Array], Array] = lambda key, images: images,
     seed: int = 0,
     devices: Sequence[Any] | None = None,
+    norm_momentum: float | None = None,
 ) -> Callable[[State, Mapping[str, Any]], tuple[State, dict[str, Array]]]:
     """Builds a pmap'd step that descends on the loss plus the weighted penalties.
 
@@ -81,6 +82,8 @@ def make_train_step(
         prepare: `(key, images)` to the model's input. It runs first, on the device.
         seed: With the step's number, it keys `prepare` and dropout.
         devices: By default all, on every host.
+        norm_momentum: That of the model's batch norms. Given it, the first steps set their running
+            statistics to the plain mean of the batches', and the initial ones leave no trace.
 
     Returns:
         `step(state, batch) -> (state, metrics)`, which consumes the state that it is given. `batch`
@@ -118,6 +121,9 @@ def make_train_step(
             state.params, state, weights, images, batch["label"], dropout_key
         )
         gradients, (metrics, batch_stats) = lax.pmean(found, AXIS)
+        if norm_momentum is not None:
+            haste = jnp.maximum(1, 1 / ((state.step + 1) * (1 - norm_momentum)))
+            batch_stats = optax.incremental_update(batch_stats, state.batch_stats, haste)
         updates, opt_state = optimizer.update(gradients, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
         others = lax.pmax({k: v for k, v in batch.items() if k not in ("image", "label")}, AXIS)

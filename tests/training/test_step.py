@@ -98,3 +98,20 @@ def test_inference_counts_each_example_once(count):
     batcher = Batcher(Doubling(), data.Preprocessing((1, 1, 1), "float32", None), 8)
     found = hosts.outputs_on_all_hosts(batcher, {"params": {}}, split, gx.tasks.get("classify"))
     np.testing.assert_array_equal(found[:, 0], 2 * np.arange(count))
+
+
+def test_the_first_steps_leave_no_trace_of_the_initial_statistics():
+    class Normed(nn.Module):
+        @nn.compact
+        def __call__(self, x, train=False):
+            return nn.Dense(2)(gx.nn.BatchNorm()(x.mean((1, 2)), not train))
+
+    batches, optimizer = 5 + normal(3, 1, 8, 1, 1, 2) / 10, optax.sgd(0.1)
+    state = training.State.create(random_variables(Normed(), batches[0, 0]), optimizer)
+    options = {"devices": jax.devices()[:1], "norm_momentum": 0.9}
+    step = training.make_train_step(Normed(), optimizer, **options)
+    for images in batches:
+        state, _ = step(state, {"image": images, "label": np.zeros((1, 8), int)})
+    x = batches.reshape(3, 8, 2)
+    expected = {"mean": x.mean((0, 1)), "var": x.var(1).mean(0)}
+    assert_close(state.batch_stats["BatchNorm_0"], expected, 1e-2)

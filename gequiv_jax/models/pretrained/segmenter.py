@@ -55,7 +55,7 @@ class Segmenter(Numerics):
     def __call__(self, images: Array, train: bool = False) -> Array:
         height, width = images.shape[1:3]
         margins = (0, 0), (0, -height % _STRIDE), (0, -width % _STRIDE), (0, 0)
-        x, encoder = jnp.pad(images, margins, "edge"), self.kind(self.stages, **self.numerics())
+        x, encoder = jnp.pad(images, margins), self.kind(self.stages, **self.numerics())
         nn.share_scope(self, encoder)
         decoder = _Decoder(self.features, name="decoder", **self.numerics())
         return decoder(x, encoder(x, train), train)[:, :height, :width]
