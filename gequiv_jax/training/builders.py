@@ -101,6 +101,6 @@ def make_trainer(
         prepare=prepare,
         seed=config.seed or 0,
         devices=devices,
-        norm_momentum=nn.BatchNorm.momentum if described.first_format > 1 else None,
+        norm_momentum=nn.BatchNorm.momentum if "pretrained" in described.model else None,
     )
     return Trainer(optimizer, step)

@@ -83,7 +83,7 @@ def make_train_step(
         seed: With the step's number, it keys `prepare` and dropout.
         devices: By default all, on every host.
         norm_momentum: That of the model's batch norms. Given it, the first steps set their running
-            statistics to the plain mean of the batches', and the initial ones leave no trace.
+            statistics to the plain mean of the batches', in place of the initial ones.
 
     Returns:
         `step(state, batch) -> (state, metrics)`, which consumes the state that it is given. `batch`
@@ -122,7 +122,8 @@ def make_train_step(
         )
         gradients, (metrics, batch_stats) = lax.pmean(found, AXIS)
         if norm_momentum is not None:
-            haste = jnp.maximum(1, 1 / ((state.step + 1) * (1 - norm_momentum)))
+            # A thousandth of the initial values stays, so that no variance rounds below zero.
+            haste = jnp.maximum(1, 1 / ((state.step + 1.001) * (1 - norm_momentum)))
             batch_stats = optax.incremental_update(batch_stats, state.batch_stats, haste)
         updates, opt_state = optimizer.update(gradients, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)

@@ -51,6 +51,8 @@ def test_a_prior_trains_on_any_model_at_any_weight(shapes_folder, tmp_path, mode
     settings |= {"dataset": shapes_folder, "workdir": tmp_path, "augment": "none"}
     if model == "resnet18":  # free kernels start far from a stack, and momentum rings for a while
         settings |= {"model_options": '{"depths": [2, 1]}', "epochs": 45}
+    else:  # at the usual rate, so deep a net on so few images is chaotic
+        settings["learning_rate"] = 0.02
     assert main(["train", *(f"--{k}={v}" for k, v in settings.items())]) == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
     first, *_, last = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())

@@ -59,7 +59,6 @@ def test_audit_names_the_planted_fault(fault, broken):
     assert (report.layers[-1].error > 1e-4) == bool(fault)
 
 
-@pytest.mark.quick
 def test_audit_follows_a_restriction():
     layers = gx.nn.LiftingConv(2, 5, "c8"), gx.nn.Restrict("c8", "p4"), gx.nn.GroupConv(2)
     model = nn.Sequential(layers)

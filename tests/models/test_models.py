@@ -37,7 +37,6 @@ def train(model, x, y, steps, rate=1e-2):
     return jax.device_get(state.variables)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("name", ["gcnn", "resnet10"])
 @forward_only
 def test_every_head_goes_on_a_backbone(name):

@@ -114,7 +114,6 @@ def test_types_are_kept_and_gradients_finite(name, dtype):
 
 
 @pytest.mark.parametrize(("scale", "bias"), [(True, True), (False, True), (True, False)])
-@pytest.mark.quick
 def test_batch_norm_matches_flax_and_is_equivariant(scale, bias):
     options = {"use_running_average": False, "use_scale": scale, "use_bias": bias, "momentum": 0.9}
     ours, x = nn.BatchNorm(**options), 3 + normal(3, 5, 5, 4, 2)

@@ -114,4 +114,4 @@ def test_the_first_steps_leave_no_trace_of_the_initial_statistics():
         state, _ = step(state, {"image": images, "label": np.zeros((1, 8), int)})
     x = batches.reshape(3, 8, 2)
     expected = {"mean": x.mean((0, 1)), "var": x.var(1).mean(0)}
-    assert_close(state.batch_stats["BatchNorm_0"], expected, 1e-2)
+    assert_close(state.batch_stats["BatchNorm_0"], expected, 0.1)
