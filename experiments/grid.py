@@ -48,7 +48,7 @@ def once(
     """A run's published record; or, unless `--only` leaves it out, a new one, published now."""
     record = next((r for r in report.published(table) if r["settings"] == settings), None)
     if record is None and any(text in label for text in _ONLY.value or [""]):
-        record = {"row": label, "settings": settings, **measure()}
+        record = {"row": label, "settings": settings, **measure(), "on": report.hardware()}
         report.publish(table, record)
         print({k: v for k, v in record.items() if k != "settings"}, flush=True)
     return record
@@ -101,12 +101,17 @@ def across(curves: Series, first: str, heading: str, digits: int = 2) -> list[Re
     ]
 
 
+def hardware(found: Found) -> str:
+    """What the runs were made on."""
+    return " and on ".join(sorted({r["on"] for records in found.values() for r in records}))
+
+
 def table(script: str, rows: Sequence[Record], found: Found, caption: str) -> None:
     """Writes a table whose caption gives the protocol and the number of seeds."""
     seeds = max(map(len, found.values()))
     changed = f", changed by {_SET.value}" * (_SET.value != "{}")
     protocol = f"{_PROTOCOL.value.capitalize()} protocol{changed}; {seeds} seed{'s' * (seeds > 1)}."
-    report.table(name(script), rows, f"{caption} {protocol}")
+    report.table(name(script), rows, f"{caption} {protocol}", hardware(found))
 
 
 def lines(curves: Series, axes: Any = None, **labels: Any) -> Figure:

@@ -26,7 +26,9 @@ def hardware() -> str:
 
 
 def versioned(name: str) -> str:
-    """The name of a table that is measured on each version of JAX."""
+    """The name of a table that is measured on accelerators, and on CPUs for each version of JAX."""
+    if jax.default_backend() != "cpu":
+        return f"{name}_{jax.default_backend()}"
     return f"{name}_jax{'.'.join(jax.__version__.split('.')[:2])}"
 
 
@@ -37,12 +39,12 @@ def _folders() -> list[Path]:
     return folders
 
 
-def table(name: str, rows: Sequence[Mapping[str, Any]], caption: str = "") -> None:
+def table(name: str, rows: Sequence[Mapping[str, Any]], caption: str = "", where: str = "") -> None:
     """Prints and writes a Markdown table. Published, it replaces its marked block in the docs."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     cells = [columns, ["---"] * len(columns), *([r.get(c, "") for c in columns] for r in rows)]
     text = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in cells)
-    text += f"\n\n{caption} Measured on {hardware()}.".replace("\n ", "\n")
+    text += f"\n\n{caption} Measured on {where or hardware()}.".replace("\n ", "\n")
     print(f"\n{name}\n{text}", flush=True)
     (_folders()[0] / f"{name}.md").write_text(text + "\n")
     block = re.compile(f"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)

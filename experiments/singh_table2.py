@@ -7,6 +7,7 @@ from experiments import grid, protocols
 _UPRIGHT = flags.DEFINE_bool("upright", False, "train on upright digits, and test on rotated ones")
 _PLAIN = {"group": "z2", "readout": "cohen"}
 _STANDARDISED = protocols.options(padded=2)
+_CYCLE = {"schedule": "cosine", "learning_rate": 1e-2}
 # Each row's settings, and its published error.
 ROWS = {
     "p4, Cohen's read-out": ({"readout": "cohen"}, 2.28),
@@ -20,6 +21,9 @@ ROWS = {
         1.62,
     ),
     "p4m, 10 fields, central pseudo-Zernike": ({"group": "p4m", "central": True}, 1.62),
+    "p4, Cohen's read-out, one cycle": ({"readout": "cohen"} | _CYCLE, None),
+    "p4, pseudo-Zernike, one cycle": (_CYCLE, None),
+    "p4, pseudo-Zernike, 8x8 map, standardised, one cycle": (_STANDARDISED | _CYCLE, None),
 }
 
 

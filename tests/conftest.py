@@ -1,4 +1,7 @@
-"""Every test sees four CPU devices, a private compilation cache and no network."""
+"""Every test sees four CPU devices, a private compilation cache and no network.
+
+With `JAX_PLATFORMS=cuda,cpu` they compute on a GPU instead, in full single precision.
+"""
 
 import gc
 import os
@@ -20,7 +23,11 @@ if jax.__version_info__ < (0, 11):
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
     )
 gc.set_threshold(50_000)  # tracing makes many objects that live on
-jax.config.update("jax_platforms", "cpu")
+if os.environ.get("JAX_PLATFORMS", "cpu") == "cpu":
+    jax.config.update("jax_platforms", "cpu")
+else:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_num_cpu_devices", 4)
 
 

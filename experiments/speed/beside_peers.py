@@ -6,7 +6,7 @@ import itertools
 import sys
 import tempfile
 import timeit
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -28,6 +28,7 @@ MODELS = [
     ("allcnn", "p4m", (32, 32, 32, 3), {}),
     ("ringnet", "c8", (64, 29, 29, 1), {"stem_size": 5}),
     ("resnet18", "p4", (16, 224, 224, 3), {}),
+    ("resnet50", "p4m", (16, 224, 224, 3), {}),
 ]
 Ask = Callable[[str], Any]
 
@@ -45,30 +46,44 @@ def _own(command: bool, **settings: Any) -> Any:
     return timing.worker(sys.executable, "ours.model", tunables, command=command, **settings)
 
 
-@contextlib.contextmanager
-def _sides(peer: str, **settings: Any) -> Iterator[dict[str, Ask]]:
-    """Four workers, built one after the other so that none disturbs another's choices."""
-    with contextlib.ExitStack() as stack:
-        sides = {}
-        for command, interface in enumerate(("jit", "command")):
-            own = _own(bool(command), **settings)
-            for name, worker in (
-                (interface, own),
-                (f"peer {interface}", _peer(peer, bool(command), **settings)),
-            ):
-                sides[name] = stack.enter_context(worker)
-                sides[name]("train facts")
-        yield sides
+def _sides(cases: Sequence[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], dict[str, Ask]]]:
+    """Each case with its workers, once they are built.
+
+    On a CPU they are built one at a time, so that compilation is timed alone. On an accelerator
+    all are built at once, and glibc's settings make no difference to the peer.
+    """
+    cpu = jax.default_backend() == "cpu"
+    for together in [[case] for case in cases] if cpu else [cases]:
+        with contextlib.ExitStack() as stack:
+
+            def start(worker: Any) -> Ask:
+                ask = stack.enter_context(worker)
+                if cpu:
+                    ask("train facts")
+                return ask
+
+            found = []
+            for case in together:
+                sides = {"jit": start(_own(False, **case)), "command": start(_own(True, **case))}
+                sides["peer jit"] = start(_peer("model", **case))
+                tuned = start(_peer("model", True, **case)) if cpu else sides["peer jit"]
+                found.append(sides | {"peer command": tuned})
+            for ask in (ask for sides in found for ask in sides.values()):
+                ask("train facts")
+            yield from zip(together, found, strict=True)
 
 
-def _race(sides: Mapping[str, Ask], task: str, repeats: int) -> dict[str, float]:
+def _race(sides: Mapping[str, Ask], task: str, repeats: int) -> dict[str, list[float]]:
     timers = {name: functools.partial(ask, f"{task} seconds") for name, ask in sides.items()}
-    return timing.interleave(timers, repeats)
+    return timing.samples(timers, repeats)
 
 
-def _cell(times: Mapping[str, float], interface: str) -> str:
-    own, peer = times[interface], times[f"peer {interface}"]
-    return f"**{peer / own:.2f}x** ({1e3 * own:.0f} / {1e3 * peer:.0f})"
+def _cell(times: Mapping[str, list[float]], interface: str) -> str:
+    """The median of the rounds' ratios, half their interquartile range, and the median times."""
+    own, peer = np.array(times[interface]), np.array(times[f"peer {interface}"])
+    low, ratio, high = np.percentile(peer / own, (25, 50, 75))
+    ms = (np.format_float_positional(1e3 * np.median(t), 3, False, False, "-") for t in (own, peer))
+    return f"**{ratio:.2f}x** ± {(high - low) / 2:.2f} ({' / '.join(ms)})"
 
 
 def models(repeats: int) -> None:
@@ -77,33 +92,37 @@ def models(repeats: int) -> None:
         peak = ask("peak facts")["products"] / min(ask("peak seconds") for _ in range(5))
     speed, costs = [], []
     for dtype in ("float32",) if jax.default_backend() == "cpu" else ("float32", "bfloat16"):
-        for name, group, shape, options in MODELS:
-            if _ONLY.value and f"{name}_{group}" not in _ONLY.value:
-                continue
-            with _sides(
-                "model", name=name, group=group, shape=shape, dtype=dtype, options=options
-            ) as sides:
-                facts = sides["jit"]("train facts")
-                if facts["products"] != sides["peer jit"]("train facts")["products"]:
-                    raise RuntimeError(f"The two versions of {name} do different work.")
-                train, infer = (_race(sides, task, repeats) for task in ("train", "infer"))
-                memory = [sides[side]("train peak") >> 20 for side in ("jit", "peer jit")]
-                compiling = facts["compile"], sides["jit"]("infer facts")["compile"]
-            label = {"Model": f"`{name}` {group}" + f", {dtype}" * (dtype != "float32")}
+        cases = [
+            {"name": name, "group": group, "shape": shape, "dtype": dtype, "options": options}
+            for name, group, shape, options in MODELS
+            if not _ONLY.value or f"{name}_{group}" in _ONLY.value
+        ]
+        for case, sides in _sides(cases):
+            facts = sides["jit"]("train facts")
+            if facts["products"] != sides["peer jit"]("train facts")["products"]:
+                raise RuntimeError(f"The two versions of {case['name']} do different work.")
+            train, infer = (_race(sides, task, repeats) for task in ("train", "infer"))
+            memory = [sides[side]("train peak") >> 20 for side in ("jit", "peer jit")]
+            compiling = facts["compile"], sides["jit"]("infer facts")["compile"]
+            label = {
+                "Model": "`{name}` {group}".format(**case) + f", {dtype}" * (dtype != "float32")
+            }
             speed.append(
                 label
-                | {"Batch": "x".join(map(str, shape))}
+                | {"Batch": "x".join(map(str, case["shape"]))}
                 | {f"Training, {side}": _cell(train, side) for side in ("jit", "command")}
                 | {f"Inference, {side}": _cell(infer, side) for side in ("jit", "command")}
             )
-            shares = 3 * facts["products"] / train["jit"], facts["products"] / infer["jit"]
+            rates = (
+                n * facts["products"] / np.median(t["jit"]) for n, t in ((3, train), (1, infer))
+            )
             costs.append(
                 label
                 | {"Compile s: training, inference": "{:.1f}, {:.1f}".format(*compiling)}
                 | {"Step's peak host MB: ours / escnn": "{} / {}".format(*memory)}
                 | {
                     "Share of peak: training, inference": ", ".join(
-                        f"{s / peak:.0%}" for s in shares
+                        f"{r / peak:.0%}" for r in rates
                     )
                 }
             )

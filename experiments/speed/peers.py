@@ -14,6 +14,7 @@ from experiments.speed.timing import Task, seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 warnings.simplefilter("ignore")
+torch.backends.cudnn.benchmark = True
 
 
 class Geometric(nn.Module):
@@ -48,9 +49,10 @@ class Mean(nn.Module):
 class Builder:
     """Lays escnn's layers one after another, and keeps track of their field type."""
 
-    def __init__(self, group: str, channels: int) -> None:
+    def __init__(self, group: str, channels: int, initialize: bool) -> None:
         import escnn
 
+        self.initialize = initialize
         self.escnn, spaces = escnn.nn, escnn.gspaces
         self.space = spaces.flipRot2dOnR2(4) if group == "p4m" else spaces.rot2dOnR2(int(group[1:]))
         self.type = self.escnn.FieldType(self.space, [self.space.trivial_repr] * channels)
@@ -62,25 +64,33 @@ class Builder:
             self.type,
             self.escnn.FieldType(self.space, [self.space.regular_repr] * fields),
         )
-        conv = self.escnn.R2Conv(source, self.type, size, size // 2 * pad, stride, bias=False)
+        conv = self.escnn.R2Conv(
+            source, self.type, size, size // 2 * pad, stride, bias=False, initialize=self.initialize
+        )
+        if not self.initialize:  # escnn's own takes minutes on a wide net
+            nn.init.normal_(conv.weights, std=(source.size * size**2) ** -0.5)
         layers = [Geometric(conv), Geometric(self.escnn.InnerBatchNorm(self.type))]
         return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
 
     def blur(self) -> nn.Module:
         return Geometric(self.escnn.PointwiseAvgPoolAntialiased(self.type, 0.66, 2))
 
-    def residual(self, fields: int, stride: int) -> nn.Module:
-        source = self.type
-        body = nn.Sequential(self.block(fields, 3, stride), self.block(fields, 3, relu=False))
-        if stride == 1:
-            return Residual(body, nn.Identity())
+    def residual(self, fields: int, stride: int, bottleneck: bool) -> nn.Module:
+        source, outputs = self.type, fields * (4 if bottleneck else 1)
+        body = [self.block(fields, 1)] if bottleneck else []
+        body += [self.block(fields, 3, stride)]
+        body += [self.block(outputs, 1 if bottleneck else 3, relu=False)]
+        if stride == 1 and len(source) == outputs:
+            return Residual(nn.Sequential(*body), nn.Identity())
         self.type = source
-        return Residual(body, self.block(fields, 1, stride, relu=False))
+        return Residual(nn.Sequential(*body), self.block(outputs, 1, stride, relu=False))
 
 
-def escnn_net(name: str, group: str, size: int, channels: int) -> nn.Module:
+def escnn_net(
+    name: str, group: str, size: int, channels: int, initialize: bool = False
+) -> nn.Module:
     """Our model of this name, with a mean read-out and no dropout."""
-    net = Builder(group, channels)
+    net = Builder(group, channels, initialize)
     order = net.space.fibergroup.order()
     if name == "gcnn":
         layers = [net.block(10, 3, pad=False) for _ in range(6)]
@@ -95,8 +105,10 @@ def escnn_net(name: str, group: str, size: int, channels: int) -> nn.Module:
             layers += [net.blur(), net.block(fields, 5), net.block(fields, 5)]
     else:
         layers = [net.block(64 // order, 7, 2), nn.MaxPool2d(3, 2, 1)]
-        for stage, i in np.ndindex(4, 2):
-            layers.append(net.residual(2**stage * 64 // order, 2 if stage and not i else 1))
+        for stage, depth in enumerate((3, 4, 6, 3) if name == "resnet50" else (2, 2, 2, 2)):
+            for i in range(depth):
+                stride = 2 if stage and not i else 1
+                layers.append(net.residual(2**stage * 64 // order, stride, name == "resnet50"))
     return nn.Sequential(*layers, Mean(order), nn.Linear(len(net.type), 10))
 
 
@@ -149,11 +161,14 @@ def _inference(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
 
 
 def _fastest(functions: list[Callable[[torch.Tensor], Any]], x: torch.Tensor) -> Callable[[], Any]:
-    """The quickest pairing of a function with a memory layout."""
+    """The quickest pairing of a function with a memory layout, chosen in the first call."""
     layouts = torch.contiguous_format, torch.channels_last
     images = [torch.empty_like(x, memory_format=layout).copy_(x) for layout in layouts]
     calls = [functools.partial(function, x) for function in functions for x in images]
-    return min(calls, key=seconds)
+    for call in calls:
+        call()
+    best = functools.cache(lambda: min(calls, key=seconds))
+    return lambda: best()()
 
 
 def model(name: str, group: str, shape: list[int], dtype: str, **_: Any) -> dict[str, Task]:
@@ -212,6 +227,6 @@ def turned(pairs: str, seeds: int) -> dict[str, Task]:
     for seed in range(seeds):
         torch.manual_seed(seed)
         with torch.no_grad():
-            net = escnn_net("ringnet", "c8", x.shape[-1], x.shape[2])[:-1]
+            net = escnn_net("ringnet", "c8", x.shape[-1], x.shape[2], initialize=True)[:-1]
             found.append(net(x.flatten(0, 1)).unflatten(0, x.shape[:2]).tolist())
     return {"features": Task(lambda: None, {"features": found})}

@@ -42,14 +42,19 @@ def seconds(function: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
-def interleave(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
-    """The median of each timer's samples, taken in turn."""
-    samples: dict[str, list[float]] = {name: [] for name in timers}
+def samples(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, list[float]]:
+    """Each timer's samples, taken in turn."""
+    found: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(repeats):
         for name, timer in timers.items():
             time.sleep(0.02)  # lets the previous timer's threads stop spinning
-            samples[name].append(timer())
-    return {name: statistics.median(found) for name, found in samples.items()}
+            found[name].append(timer())
+    return found
+
+
+def interleave(timers: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """The median of each timer's `samples`."""
+    return {name: statistics.median(found) for name, found in samples(timers, repeats).items()}
 
 
 def compare(functions: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:

@@ -164,6 +164,8 @@ def test_training_on_random_views_does_not_depend_on_the_devices():
         orbit = Orbit(Lopsided(axis_name), "p4m", "random", axis_name)
         return orbit.apply(variables, x, train=True, rngs={"dropout": KEY}, mutable="batch_stats")
 
-    spread = jax.pmap(functools.partial(step, axis_name="i"), "i", out_axes=(0, None))
+    spread = jax.pmap(
+        functools.partial(step, axis_name="i"), "i", out_axes=(0, None), devices=jax.devices("cpu")
+    )
     maps, statistics = spread(x.reshape(4, 2, 4, 6, 3))
     assert_close((np.reshape(maps, (8, 2, 3, 1, 2)), statistics), jax.jit(step)(x))

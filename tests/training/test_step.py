@@ -16,7 +16,8 @@ X, Y = normal(8, 10, 10, 2), np.arange(8) % 3
 
 def one_step(model, variables, devices, x=X, **options):
     optimizer = optax.sgd(1.0)
-    step = training.make_train_step(model, optimizer, devices=jax.devices()[:devices], **options)
+    chosen = jax.devices("cpu" if devices > jax.device_count() else None)[:devices]
+    step = training.make_train_step(model, optimizer, devices=chosen, **options)
     batch = {"image": x.reshape(devices, -1, *x.shape[1:]), "label": Y.reshape(devices, -1)}
     return jax.device_get(step(training.State.create(variables, optimizer), batch))
 
