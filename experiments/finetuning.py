@@ -103,7 +103,9 @@ def main(_: list[str]) -> None:
         if side != "scratch":
             row["One view, %"] = grid.spread(grid.values(records, "one_view_error"), 1)
         rows.append(row | {"Time, s": grid.spread(np.array(times), 0) if times else ""})
-    report.table("finetuning", rows, "Test error, and the time of the whole process.", grid.hardware(found))
+    report.table(
+        "finetuning", rows, "Test error, and the time of the whole process.", grid.hardware(found)
+    )
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def model(
         predictor = gx.training.Predictor(net, variables, plain, range(10))
         infer = _task(lambda: predictor(x))
     else:
-        infer = _task(waiting(jax.jit(gx.inference.chunked(net)), variables, x))
+        infer = _task(waiting(gx.inference.prepare(net, variables, x), x))
     train.facts["products"] = _products(net, variables, x)
     return {"train": train, "infer": infer}
 

@@ -18,8 +18,9 @@ from gequiv_jax.backends.placement import cores, is_local
 from gequiv_jax.backends.switch import VARIABLE, backend, is_tuned
 
 __all__ = [
-    "Axis", "Convolution", "backend", "batch_statistics", "chunk_size", "convolve", "cores",
-    "in_chunks", "is_local", "is_tuned", "iterate", "scale_and_shift", "without_dead_code",
+    "Axis", "Convolution", "apart", "backend", "batch_statistics", "chunk_size", "convolve",
+    "cores", "in_chunks", "is_local", "is_tuned", "iterate", "scale_and_shift", "stage",
+    "without_dead_code",
 ]  # fmt: skip
 
 Result = TypeVar("Result")
@@ -40,6 +41,11 @@ def _current() -> ModuleType:
 def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     """Applies `conv` to `[N, H, W, Ci]`, with a kernel of the same float type."""
     return _current().convolve(x, kernel, conv)
+
+
+def apart(function: Callable[[], Result]) -> Result:
+    """`function()`, which the tuned backend keeps from being fused with the steps around it."""
+    return _current().apart(function)
 
 
 def batch_statistics(x: Array, axis_name: str | None) -> tuple[Array, Array]:
@@ -81,6 +87,17 @@ def in_chunks(function: Callable[[Array], Result], images: Array, size: int) -> 
         size: The number of images in a chunk.
     """
     return _current().in_chunks(function, images, size)
+
+
+def stage(
+    function: Callable[[Any, Array], Result], weights: Any, images: Any
+) -> tuple[Callable[[Any], Any], Callable[[Any, Array], Result]]:
+    """`prepare` and `apply`, such that `apply(prepare(weights), x)` is `function(weights, x)`.
+
+    The tuned backend moves into `prepare` all that does not depend on the images. Both take
+    arguments of the shapes and types that are given here.
+    """
+    return _current().stage(function, weights, images)
 
 
 def without_dead_code(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from jax import Array, lax
 
+from gequiv_jax.groups import Group
+
 
 class Axis(NamedTuple):
     """One axis of `y[o] = sum_j w[j] * z[o * stride + j * dilation - before]`, for `o < outputs`.
@@ -45,13 +47,15 @@ class Convolution(NamedTuple):
     """A correlation of `[N, H, W, Ci]` with `[kh, kw, Ci / groups, Co]`.
 
     With a `stack`, a hashable linear function, that kernel is `stack(kernel)`. A backend can then
-    choose when it is made.
+    choose when it is made. With a `group`, the kernel is a base kernel `[k, k, G, Ci, Co]` whose
+    stack only moves its values, and a backend need not make that at all.
     """
 
     axes: Axes
     groups: int = 1
     precision: lax.PrecisionLike = None
     stack: Callable[[Array], Array] | None = None
+    group: Group | None = None
 
     def expand(self, kernel: Array) -> Array:
         """The ordinary kernel."""

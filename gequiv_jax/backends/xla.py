@@ -25,6 +25,11 @@ def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     )
 
 
+def apart(function: Callable[[], Any]) -> Any:
+    """The function's result."""
+    return function()
+
+
 def batch_statistics(x: Array, axis_name: str | None) -> tuple[Array, Array]:
     """The mean and variance along all but the last axis, in two passes."""
 
@@ -58,6 +63,13 @@ def chunk_size(batch: int, map_values: int, kernel_values: int) -> int:
 def in_chunks(function: Callable[[Array], Any], images: Array, size: int) -> Any:
     """All the images at once."""
     return function(images)
+
+
+def stage(
+    function: Callable[[Any, Array], Any], weights: Any, images: Any
+) -> tuple[Callable[[Any], Any], Callable[[Any, Array], Any]]:
+    """Nothing, and then the whole function."""
+    return lambda weights: weights, function
 
 
 def without_dead_code(function: Callable[..., Any], *args: Any) -> Any:

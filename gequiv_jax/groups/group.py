@@ -69,6 +69,24 @@ class Group:
         """Whether every element moves pixels onto pixels."""
         return 4 % self.rotations == 0
 
+    @property
+    def irreps(self) -> list[np.ndarray]:
+        """The real irreducible representations: orthogonal matrices `[G, d, d]`, with d 1 or 2.
+
+        They multiply as the elements do. Each is a plane turned `k` times as far as the element
+        turns, or where that plane falls apart (`2 k` is 0 or N), one of its axes.
+        """
+        mirrored, turn = np.divmod(np.arange(self.order), self.rotations)
+        sign, found = 1 - 2 * mirrored, []
+        for k in range(self.rotations // 2 + 1):
+            cos, sin = (
+                f(2 * np.pi * k * turn / self.rotations).round(15) for f in (np.cos, np.sin)
+            )
+            plane = np.array([[cos, -sin * sign], [sin, cos * sign]]).transpose(2, 0, 1)
+            axes = [plane[:, :1, :1], plane[:, 1:, 1:]][: 1 + self.mirror]
+            found += [plane] if 2 * k % self.rotations else axes
+        return found
+
     def decompose(self, element: int) -> tuple[bool, float]:
         """Whether an element mirrors, and its angle in degrees."""
         if not 0 <= element < self.order:

@@ -1,5 +1,4 @@
 from .auditing import audit_run as audit_run
-from .batches import chunked as chunked
 from .embedding import embed_files as embed_files
 from .evaluation import evaluate_run as evaluate_run
 from .exporting import export_run as export_run
@@ -8,3 +7,5 @@ from .labelling import predict_files as predict_files
 from .measuring import measure_objects as measure_objects
 from .predictor import Predictor as Predictor
 from .predictor import load as load
+from .preparing import chunked as chunked
+from .preparing import prepare as prepare

@@ -17,7 +17,8 @@ from gequiv_jax.data import Preprocessing
 from gequiv_jax.data.arrays import as_images
 from gequiv_jax.data.brightness import levels
 from gequiv_jax.data.pixels import FEW_BANDS
-from gequiv_jax.inference.batches import Batcher, chunked
+from gequiv_jax.inference.batches import Batcher, Weights
+from gequiv_jax.inference.preparing import chunked
 from gequiv_jax.runs.checkpoints import Checkpoints
 from gequiv_jax.runs.folder import RunFolder
 from gequiv_jax.runs.writing import PathLike
@@ -50,8 +51,8 @@ class Predictor:
         return Batcher(self.model, self.preprocessing)
 
     @functools.cached_property
-    def _placed(self) -> Any:
-        return self._batcher.placed(self.variables)
+    def _weights(self) -> Weights:
+        return Weights(self.variables)
 
     @property
     def batch_size(self) -> int:
@@ -65,11 +66,11 @@ class Predictor:
 
     def run(self, conformed: np.ndarray) -> np.ndarray:
         """Logits for images `[N, H, W, C]` that have been through `conform`."""
-        return self._batcher(self._placed, conformed)
+        return self._batcher(self._weights, conformed)
 
     def run_whole(self, conformed: np.ndarray) -> np.ndarray:
         """As `run`, but a segmenter does not cut the images into tiles."""
-        return self._batcher.whole(self._placed, conformed)
+        return self._batcher.whole(self._weights, conformed)
 
     def masks(self, images: ArrayLike, *, scale: float | None = None) -> np.ndarray:
         """A segmenter's `[N, H, W]`: numbered objects, or for each pixel its place in `classes`."""

@@ -15,6 +15,7 @@ from gequiv_jax.models.networks import (
     VGG19,
     AllCNN,
     Classifier,
+    ConvNeXt,
     Model,
     Network,
     Pretrained,
@@ -28,6 +29,7 @@ from gequiv_jax.regularizers import STRATEGIES
 
 __all__ = [
     "GCNN", "MODELS", "READOUTS", "STRATEGIES", "VGG19", "AllCNN", "Backbone", "Classifier",
-    "Model", "Network", "Pretrained", "PretrainedUNet", "ResNet", "RingNet", "UNet", "WideResNet",
-    "backbones", "count_parameters", "create", "create_backbone", "matching_width", "pretrained",
+    "ConvNeXt", "Model", "Network", "Pretrained", "PretrainedUNet", "ResNet", "RingNet", "UNet",
+    "WideResNet", "backbones", "count_parameters", "create", "create_backbone", "matching_width",
+    "pretrained",
 ]  # fmt: skip

@@ -27,6 +27,7 @@ MODELS: dict[str, tuple[type[Network], dict[str, Any]]] = {
     "resnet18": (networks.ResNet, {}),
     "resnet50": (networks.ResNet, {"depths": (3, 4, 6, 3), "bottleneck": True}),
     "wide_resnet": (networks.WideResNet, {}),
+    "convnext": (networks.ConvNeXt, {}),
     "unet": (networks.UNet, {}),
 }
 # Fields that take JAX's own objects, and that a run does not store.

@@ -185,6 +185,10 @@ class WideResNet(backbones.WideResNet, Classifier, kw_only=True):
     """A `Classifier` on `backbones.WideResNet`, by default with the mean as its read-out."""
 
 
+class ConvNeXt(backbones.ConvNeXt, Classifier, kw_only=True):
+    """A `Classifier` on `backbones.ConvNeXt`, by default with the mean as its read-out."""
+
+
 class UNet(backbones.UNet, Network, kw_only=True):
     """A `DenseHead` on `backbones.UNet`.
 

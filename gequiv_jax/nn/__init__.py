@@ -1,6 +1,6 @@
 """Flax Linen modules over `ops` and `orim`."""
 
-from gequiv_jax.nn.conv import GroupConv, GroupConvTranspose, LiftingConv, SoftConv
+from gequiv_jax.nn.conv import DepthwiseConv, GroupConv, GroupConvTranspose, LiftingConv, SoftConv
 from gequiv_jax.nn.heads import ConvHead, DenseHead, InvariantHead, LinearHead
 from gequiv_jax.nn.layers import (
     AvgPool,
@@ -18,8 +18,8 @@ from gequiv_jax.nn.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from gequiv_jax.nn.orbit import Orbit
 
 __all__ = [
-    "AvgPool", "BatchNorm", "BlurPool", "ConvHead", "DenseHead", "DiskMask", "Dropout",
-    "GroupConv", "GroupConvTranspose", "GroupNorm", "GroupPool", "InstanceNorm", "InvariantHead",
-    "LayerNorm", "LiftingConv", "LinearHead", "MaxPool", "MomentReadout", "Orbit", "Resize",
-    "Restrict", "SoftConv", "lsuv",
+    "AvgPool", "BatchNorm", "BlurPool", "ConvHead", "DenseHead", "DepthwiseConv", "DiskMask",
+    "Dropout", "GroupConv", "GroupConvTranspose", "GroupNorm", "GroupPool", "InstanceNorm",
+    "InvariantHead", "LayerNorm", "LiftingConv", "LinearHead", "MaxPool", "MomentReadout", "Orbit",
+    "Resize", "Restrict", "SoftConv", "lsuv",
 ]  # fmt: skip

@@ -9,9 +9,9 @@ from flax.typing import Dtype, PrecisionLike
 from jax import Array
 
 from gequiv_jax.groups import GroupLike
-from gequiv_jax.nn.conv import GroupConv, LiftingConv, SoftConv, Tying
+from gequiv_jax.nn.conv import DepthwiseConv, GroupConv, LiftingConv, SoftConv, Tying
 from gequiv_jax.nn.layers import Dropout
-from gequiv_jax.nn.norm import BatchNorm
+from gequiv_jax.nn.norm import BatchNorm, LayerNorm
 
 
 class Numerics(nn.Module, kw_only=True):
@@ -56,6 +56,10 @@ class Blocks:
     def _types(self) -> dict[str, Any]:
         return {"dtype": self.owner.dtype, "param_dtype": self.owner.param_dtype}
 
+    def _sliding(self) -> dict[str, Any]:
+        own = {"use_bias": False, "centered": self.centered, "precision": self.owner.precision}
+        return own | self._types()
+
     def conv(
         self, x: Array, fields: int, size: int, name: str, lifting: bool = False, **layer: Any
     ) -> Array:
@@ -63,8 +67,15 @@ class Blocks:
         kind: Any = LiftingConv if lifting else GroupConv
         if self.tying:
             kind, layer = SoftConv, {"tying": self.tying, "lifting": lifting, **layer}
-        layer |= {"use_bias": False, "centered": self.centered, "precision": self.owner.precision}
-        return kind(fields, size, self.group, name=name, **self._types(), **layer)(x)
+        return kind(fields, size, self.group, name=name, **self._sliding() | layer)(x)
+
+    def depthwise(self, x: Array, size: int, name: str, **layer: Any) -> Array:
+        """A depthwise convolution with no bias. It has few weights, and no prior softens it."""
+        return DepthwiseConv(x.shape[-1], size, self.group, name=name, **self._sliding() | layer)(x)
+
+    def pixel_norm(self, x: Array, name: str) -> Array:
+        """Layer norm of each pixel by itself."""
+        return LayerNorm(name=name, **self._types())(x[..., None, None, :, :]).reshape(x.shape)
 
     def norm(self, x: Array, name: str, **layer: Any) -> Array:
         """Batch norm."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from flax.linen.dtypes import promote_dtype
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax import Array
@@ -73,7 +74,7 @@ class ConvBase(nn.Module):
         if not self.use_bias:
             return y
         bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
-        return y + bias.astype(y.dtype)
+        return ops.scale_and_shift(y, np.ones(self.features), bias).astype(y.dtype)
 
 
 class _SlidingConv(ConvBase):
@@ -152,6 +153,19 @@ class GroupConv(_HardConv):
         order = groups.get(self.group).order
         shapes.check_features(x, order)
         return self._apply(ops.group_conv, x, (order,))
+
+
+class DepthwiseConv(_SlidingConv):
+    """Filters each channel of `[..., H, W, G, C]` by itself, to `[..., h, w, G, C]`.
+
+    It is `ops.depthwise_conv` plus a bias. Its kernel is `[k, k, C]`, and `features` must be C. It
+    has the attributes of `GroupConv` except `feature_group_count`.
+    """
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x, kernel = promote_dtype(x, self._kernel(()), dtype=self.dtype)
+        return self._add_bias(ops.depthwise_conv(x, kernel, self.group, **self._options()))
 
 
 class GroupConvTranspose(ConvBase):

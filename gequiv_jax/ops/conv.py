@@ -193,6 +193,41 @@ def group_conv(
     return split_group(swap_blocks(y, sets, group.order), group)
 
 
+def depthwise_conv(
+    x: Array,
+    kernel: Array,
+    group: GroupLike,
+    strides: Size = 1,
+    padding: Padding = "SAME",
+    *,
+    dilation: Size = 1,
+    centered: bool = True,
+    precision: lax.PrecisionLike = None,
+) -> Array:
+    """Correlates each orientation of each field with its own turned copy of a kernel.
+
+    `y[p, g, c] = sum(x[p + t, g, c] * kernel[inverse(g) t, c])` over the taps `t`. It mixes
+    neither fields nor orientations, so it costs what a plain depthwise layer does. It is
+    equivariant as `lifting_conv` is.
+
+    Args:
+        x: A feature map `[..., H, W, G, C]`.
+        kernel: The base kernel `[k, k, C]`.
+        group: A `Group` or its name.
+        strides: As in `lifting_conv`, like `padding`, `dilation`, `centered` and `precision`.
+
+    Returns:
+        A feature map `[..., h, w, G, C]`.
+    """
+    group = groups.get(group)
+    shapes.check_features(x, group.order)
+    shapes.check(kernel, (None, None, x.shape[-1]), f"a kernel [k, k, C={x.shape[-1]}]")
+    x, kernel = merge_group(x), kernel[:, :, None]
+    stack = _stack(kernel, group, 1, stride=strides, dilation=dilation, padding=padding)
+    y = slide(x, kernel, stack, strides, padding, dilation, x.shape[-1], centered, precision)
+    return split_group(y, group)
+
+
 def group_conv_transpose(
     x: Array,
     kernel: Array,

@@ -1,5 +1,7 @@
 """Normalisation whose statistics, scale and shift are shared over the group."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -60,8 +62,11 @@ def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
         raise ValueError(
             f"Expected fields divisible by num_groups={num_groups}, got {x.shape[-1]}."
         )
-    sets = _precise(x).reshape(*x.shape[:-1], num_groups, x.shape[-1] // num_groups)
-    axes = -5, -4, -3, -1
+    if num_groups == 1:  # one long row is far quicker to sum than short runs of fields
+        sets, axes = _precise(x).reshape(*x.shape[:-4], math.prod(x.shape[-4:])), [-1]
+    else:
+        sets = _precise(x).reshape(*x.shape[:-1], num_groups, x.shape[-1] // num_groups)
+        axes = [-5, -4, -3, -1]
     centred = sets - sets.mean(axes, keepdims=True)
     variance = jnp.square(centred).mean(axes, keepdims=True)
     return (centred * lax.rsqrt(variance + epsilon)).reshape(x.shape)

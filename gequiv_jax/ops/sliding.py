@@ -1,6 +1,7 @@
 """Turns a layer's strides and padding into the one ordinary convolution that a backend computes."""
 
 import dataclasses
+import functools
 import math
 
 import jax.numpy as jnp
@@ -86,7 +87,10 @@ def slide(
     if mode:
         flat, samplings = _extend(flat, samplings, windows, mode, centered)
     if windows == [1, 1] and strides != (1, 1):
-        flat, strides = subsample(flat, samplings, strides), (1, 1)
+        flat, strides = (
+            backends.apart(functools.partial(subsample, flat, samplings, strides)),
+            (1, 1),
+        )
         samplings = [Sampling(s.outputs, 0, 0, False) for s in samplings]
     flat = neighbour_mean(flat, [(s.before, s.after) if s.widened else None for s in samplings])
     rows, columns = (
@@ -95,7 +99,9 @@ def slide(
             flat.shape[1:3], samplings, kernel.shape[:2], strides, dilation, strict=True
         )
     )
-    y = backends.convolve(flat, kernel, Convolution((rows, columns), sets, precision, stack))
+    square = kernel.ndim == 5 and sets == 1 and kernel.shape[0] == kernel.shape[1]
+    group = stack.group if stack and square and (stack.group.on_grid or len(kernel) == 1) else None
+    y = backends.convolve(flat, kernel, Convolution((rows, columns), sets, precision, stack, group))
     return y.reshape(*x.shape[:-3], *y.shape[1:])
 
 

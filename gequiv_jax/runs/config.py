@@ -65,7 +65,7 @@ class Config:
     balance: bool | None = _setting("give rare classes more weight", True)
 
     model: str | None = _setting(
-        "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet, dinov2, unet"
+        "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet, convnext, dinov2, unet"
     )
     pretrained: str | None = _setting("auto, none, a hub id, a .safetensors file or a run", "auto")
     group: str | None = _setting("z2 (plain), p4, p4m, cN or dN", "p4")

@@ -74,7 +74,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
     elif config.model is None and not digit_like:
         config = config.filled(model="resnet10", width=0.5)
     config = _with_prior(config.filled(model="gcnn", width=1.0))
-    if str(config.model).startswith("resnet") and not pretrained:
+    if str(config.model).startswith(("resnet", "convnext")) and not pretrained:
         stem = "small" if min(size) <= 40 else "medium" if min(size) <= 96 else "large"
         config = dataclasses.replace(config, model_options={"stem": stem} | config.options())
     usual_batch = min(32 if count < 5000 else 64, 2 ** int(math.log2(count)))

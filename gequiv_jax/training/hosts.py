@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from gequiv_jax.data import Split
-from gequiv_jax.inference.batches import Batcher
+from gequiv_jax.inference.batches import Batcher, Weights
 from gequiv_jax.tasks import Task
 
 
@@ -51,10 +51,10 @@ def outputs_on_all_hosts(batcher: Batcher, variables: Any, split: Split, task: T
     """Gives every host what the task keeps of each example's output. Each computes a share."""
     each = -(-len(split) // jax.process_count())
     share = split.subset((jax.process_index() * each + np.arange(each)) % len(split))
-    variables = batcher.placed(jax.device_get(variables))
+    weights = Weights(jax.device_get(variables))
     batches = enumerate(share.batches(1 if task.dense else 8 * batcher.size))
     found = np.concatenate(
-        [task.kept(batcher(variables, x), map(share.mask, [i])) for i, (x, _) in batches]
+        [task.kept(batcher(weights, x), map(share.mask, [i])) for i, (x, _) in batches]
     )
     if jax.process_count() > 1:
         found = multihost_utils.process_allgather(found, tiled=True)

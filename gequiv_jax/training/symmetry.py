@@ -8,7 +8,7 @@ import jax
 from gequiv_jax import diagnostics, models
 from gequiv_jax.data import Preprocessing, Split
 from gequiv_jax.diagnostics.tracing import INPUT_SUFFIX
-from gequiv_jax.inference.batches import Batcher
+from gequiv_jax.inference.batches import Batcher, Weights
 
 MEASURED_IMAGES = 64
 
@@ -38,7 +38,7 @@ def symmetry_scores(
     split: Split,
 ) -> dict[str, Any]:
     """The change of the predicted logits under quarter turns, and Eq. 38 on images and on noise."""
-    predict: Any = functools.partial(batcher, batcher.placed(variables))
+    predict: Any = functools.partial(batcher, Weights(variables))
     if split.masks:  # its images may have any size, so a tile of one stands for them
         side = min(preprocessing.shape[:2])
         images: Any = split.image(0)[None, :side, :side]

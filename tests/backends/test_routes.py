@@ -109,7 +109,8 @@ def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkey
     monkeypatch.setattr(plans, "choose", lambda *_: plan)
     x, kernel, dy = operands(axes, 7, 16, 12)
     y, pull = jax.vjp(lambda k: xla.convolve(x, k, Convolution(axes)), kernel)
-    uncached = functools.partial(tiled.correlate.__wrapped__, axes=axes)
+    monkeypatch.setattr(tiled, "_in_rounds", tiled._in_rounds.__wrapped__)
+    uncached = functools.partial(tiled.correlate, axes=axes)
     with jax.checking_leaks():
         found = jax.jit(uncached)(x, kernel, dy, np.float32(0))
     assert_close(found, (y, *pull(dy)))

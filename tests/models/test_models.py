@@ -22,6 +22,7 @@ SMALL = {
     "resnet18": {"group": "p4", "width": 0.06, "depths": [2, 2], "readout": "fourier_mellin"},
     "resnet50": {"group": "p4", "width": 0.06, "depths": [1, 2], "readout": "cohen"},
     "wide_resnet": {"group": "d1", "width": 0.25, "depth": 10, "widen": 1},
+    "convnext": {"group": "p4m", "width": 1 / 6, "depths": [1, 1]},
     "unet": {"group": "p4m", "width": 0.12, "levels": 2},
 }
 

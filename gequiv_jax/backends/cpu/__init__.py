@@ -12,8 +12,9 @@ Glossary:
     lane: One of the chunks that run side by side, each on its own core.
     round: One pass of the loop, with a chunk in each lane.
     plan: The choice of tile, algorithm and chunks for a layer's shapes.
-    route: The code that computes a chunk: from patches, from points, or for a wide layer (one
-        whose transformed kernel would not fit the cache) a row of points at a time.
+    route: The code that computes a chunk: from patches; from patches through the group's Fourier
+        transform; from points; or for a wide layer (one whose transformed kernel would not fit the
+        cache) a row of points at a time.
     fence: A step that changes no value, but keeps XLA from fusing or reordering work across it.
     pullback: The map from the output's gradient to those of the input and the kernel.
 
@@ -23,11 +24,13 @@ its rounding error in those neighbours. Neither reaches another image. `gx.backe
 both within the kernel's reach.
 """
 
+from gequiv_jax.backends.cpu.fences import apart
 from gequiv_jax.backends.cpu.loops import chunk_size, in_chunks, iterate, without_dead_code
 from gequiv_jax.backends.cpu.norm import batch_statistics, scale_and_shift
 from gequiv_jax.backends.cpu.primitives import convolve
+from gequiv_jax.backends.cpu.staging import stage
 
 __all__ = [
-    "batch_statistics", "chunk_size", "convolve", "in_chunks", "iterate", "scale_and_shift",
-    "without_dead_code",
+    "apart", "batch_statistics", "chunk_size", "convolve", "in_chunks", "iterate",
+    "scale_and_shift", "stage", "without_dead_code",
 ]  # fmt: skip

@@ -1,7 +1,7 @@
 """Ways to steer XLA's CPU compiler, which drops optimisation barriers before it fuses.
 
 It does treat the branch of a conditional as a program of its own, so these use conditions that
-always hold. They are used only inside lowerings, which nothing differentiates or maps.
+always hold.
 """
 
 import functools

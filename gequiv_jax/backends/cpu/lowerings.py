@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from gequiv_jax.backends import xla
 from gequiv_jax.backends.convolution import Axis, Convolution
-from gequiv_jax.backends.cpu import fences, plans
+from gequiv_jax.backends.cpu import depthwise, fences, plans
 from gequiv_jax.backends.cpu.tiled import correlate
 
 # The gradients of the input and of the kernel, where they are wanted.
@@ -69,7 +71,7 @@ def _ready(x: Array) -> Array:
     return fences.zero_after([x[0, 0, 0, 0]]).astype(x.dtype)
 
 
-def _stack(kernel: Array, ready: Array, conv: Convolution, plan: plans.Plan | None) -> Array:
+def _stack(kernel: Array, ready: ArrayLike, conv: Convolution, plan: plans.Plan | None) -> Array:
     """The ordinary kernel, after `ready` if anything is made of it outside a loop."""
     as_given = conv.stack is None and (plan is None or plan.wide)
     return kernel if as_given else conv.expand(kernel + ready)
@@ -79,19 +81,24 @@ def _flip(kernel: Array) -> Array:
     return kernel[::-1, ::-1].swapaxes(2, 3)
 
 
-def tuned(x: Array, kernel: Array, layer: Layer) -> Array:
-    """The convolution by the fastest known route."""
+def tuned(x: Array, kernel: Array, layer: Layer, delay: bool = True) -> Array:
+    """The convolution by the fastest known route. Work on the kernel may `delay` for the input."""
     if not layer.can_tile(x.shape[0]):
         return plain(x, kernel, layer)
     conv, sizes = layer.conv, (len(x), layer.fan_in, layer.fan_out)
+    if conv.groups > 1:
+        return depthwise.convolve(x, conv.expand(kernel), conv.axes)
     tiled = not (layer.pointwise or plans.xla_is_faster(conv.axes, *sizes))
-    ready = _ready(x)
-    stack = _stack(kernel, ready, conv, plans.choose(conv.axes, *sizes) if tiled else None)
+    ready, plan = _ready(x), plans.choose(conv.axes, *sizes, conv.group)
+    late = ready if delay else np.zeros((), x.dtype)
+    if plan.group:
+        return correlate(x, kernel + late, None, ready, conv.axes, group=plan.group)[0]
+    stack = _stack(kernel, late, conv, plan if tiled else None)
     if tiled:
         return correlate(x, stack, None, ready, conv.axes)[0]
     if layer.pointwise:
         return jnp.matmul(x, stack[0, 0], precision=conv.precision)
-    return xla.convolve(x, stack, conv._replace(stack=None))
+    return xla.convolve(x, stack, conv._replace(stack=None, group=None))
 
 
 def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Layer) -> Gradients:
@@ -120,7 +127,21 @@ def tuned_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Laye
     conv, dx, dw = layer.conv, None, None
     if not layer.can_tile(dy.shape[0]):
         return plain_pullback(dy, x, kernel, layer)
-    if layer.pointwise:
+    axes, fans, group = conv.axes, (layer.fan_in, layer.fan_out), conv.group
+    adjoint = axes[0].adjoint(), axes[1].adjoint()
+    if group and kernel is not None and plans.choose(adjoint, len(dy), *fans[::-1], group).group:
+        ready = _ready(dy)
+        found = correlate(dy, kernel + ready, x, ready, adjoint, group=group, adjoint=True)
+        return lax.optimization_barrier(found)
+    if group and x is not None and plans.choose(axes, len(dy), *fans, group).group:
+        unread = jnp.zeros(layer.kernel_shape, dy.dtype)
+        dx = None if kernel is None else tuned_pullback(dy, None, kernel, layer)[0]
+        return dx, correlate(x, unread, dy, _ready(dy), axes, False, group)[1]
+    if conv.groups > 1:
+        if kernel is not None:
+            dx = depthwise.convolve(dy, conv.expand(kernel)[::-1, ::-1], adjoint)
+        dw = None if x is None else depthwise.kernel_gradient(x, dy, axes)
+    elif layer.pointwise:
         if kernel is not None:
             matrix = _stack(kernel, _ready(dy), conv, None)[0, 0]
             dx = jnp.tensordot(dy, matrix, (3, 1), precision=conv.precision)

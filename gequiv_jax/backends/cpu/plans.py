@@ -9,8 +9,10 @@ import numpy as np
 
 from gequiv_jax.backends.convolution import Axes
 from gequiv_jax.backends.cpu.algorithms import Algorithm, algorithm
+from gequiv_jax.backends.cpu.irreps import blocks
 from gequiv_jax.backends.cpu.windows import Grid, Windows
 from gequiv_jax.backends.placement import cores
+from gequiv_jax.groups import Group
 
 # The tiled loops index their input, and the output's gradient, in 32 bits.
 MAX_VALUES = 2**30
@@ -31,6 +33,9 @@ SHORT_SUM = 96
 GATHER_COST, COPY_COST, PRODUCT_COST = 16, 18, 23
 MIX_COST, SHORT_MIX_COST = 12, 45
 POINT_COST, PATCH_WEIGHT_COST = 35, 120
+STACK_COST, FOURIER_COST, SPECTRUM_COST = 60, 48, 150
+# With fewer fields than this, the Fourier transform's runs are too short to vectorise.
+LEAST_FIELDS = 12
 
 
 def _in_vectors(channels: int) -> int:
@@ -43,7 +48,10 @@ def threads() -> int:
 
 
 class Plan(NamedTuple):
-    """A layer's sizes, and an algorithm for each axis. Untransformed, they reduce to patches."""
+    """A layer's sizes, and an algorithm for each axis. Untransformed, they reduce to patches.
+
+    With a `group`, the patches go through its Fourier transform.
+    """
 
     rows: Algorithm
     columns: Algorithm
@@ -52,6 +60,7 @@ class Plan(NamedTuple):
     batch: int
     fan_in: int
     fan_out: int
+    group: Group | None = None
 
     @property
     def patch(self) -> int:
@@ -92,14 +101,15 @@ class Plan(NamedTuple):
         rows, fans = self.batch * self.tiles[0], (self.fan_in, self.fan_out)
         if self.transformed:
             values = self.rank * max(fans)
-        elif self.tile == 1 and self.patch * self.fan_in <= self.fan_out:
-            return 1, 1, rows  # the patches take less room than a loop's copy of the output
+        elif self.tile == 1 and (self.patch == 1 or self.patch * self.fan_in <= self.fan_out):
+            return 1, 1, rows  # the patches take no more room than a loop's copy of the output
         else:
             values = max(self.patch * self.fan_in, self.tile * self.fan_out)
         # Every chunk reads the whole kernel, so wide layers need more tiles than the cache holds.
-        tiles = WIDE_TILES if self.wide else max(CHUNK_VALUES // values, min(*fans, WIDE_TILES))
+        least = min(fans) // (self.group.order if self.group else 1)
+        tiles = WIDE_TILES if self.wide else max(CHUNK_VALUES // values, min(least, WIDE_TILES))
         lanes = 1
-        if self.transformed and not self.wide:
+        if self.group or (self.transformed and not self.wide):
             lanes = max(1, min(threads, rows, rows * self.tiles[1] * values // LANE_VALUES))
         elif not self.wide:
             tiles *= threads
@@ -110,7 +120,15 @@ class Plan(NamedTuple):
     def cost(self) -> float:
         """Estimated time, in multiply-adds."""
         fan_in, fan_out, rounds = self.fan_in, self.fan_out, self.chunks(1)[0]
-        if self.transformed:
+        weights = self.weights
+        if self.group:
+            order = self.group.order
+            sizes = [block.basis.shape[:3] for block in blocks(self.group)]
+            products = self.patch * fan_in // order
+            products *= sum(n * r * d * _in_vectors(d * fan_out // order) for n, r, d in sizes)
+            moves = FOURIER_COST * (self.patch * fan_in + fan_out)
+            kernel, weights = SPECTRUM_COST, weights // order
+        elif self.transformed:
             products = self.rank * fan_in * _in_vectors(fan_out)
             moves = self.rank * fan_out * PRODUCT_COST
             for fan, last, side in (
@@ -128,7 +146,7 @@ class Plan(NamedTuple):
             kernel = PATCH_WEIGHT_COST * (self.tile > 1)
         # A second thread halves the time of the products, and does little for the rest.
         tiles = self.batch * math.prod(self.tiles)
-        return tiles * products + (tiles * moves + kernel * self.weights) * min(threads(), 2)
+        return tiles * products + (tiles * moves + kernel * weights) * min(threads(), 2)
 
 
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
@@ -176,6 +194,12 @@ def candidates(axes: Axes, batch: int, fan_in: int, fan_out: int) -> list[Plan]:
 
 
 @functools.lru_cache(maxsize=1024)
-def choose(axes: Axes, batch: int, fan_in: int, fan_out: int) -> Plan:
-    """The plan of least estimated cost."""
-    return min(candidates(axes, batch, fan_in, fan_out), key=Plan.cost)
+def choose(axes: Axes, batch: int, fan_in: int, fan_out: int, group: Group | None = None) -> Plan:
+    """The plan of least estimated cost. Given a `Convolution`'s group, it may use that."""
+    found = candidates(axes, batch, fan_in, fan_out)
+    best = min(found, key=Plan.cost)
+    if not group or group.order == 1 or any(axis.spread > 1 for axis in axes):
+        return best
+    fourier, stack = found[0]._replace(group=group), found[0].weights
+    wide = min(fan_in, fan_out) >= LEAST_FIELDS * group.order
+    return fourier if wide and fourier.cost() < best.cost() + STACK_COST * stack else best

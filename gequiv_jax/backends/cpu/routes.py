@@ -4,17 +4,20 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.backends.cpu import transforms, windows
+from gequiv_jax.backends.cpu import fences, fourier, transforms, windows
+from gequiv_jax.backends.cpu.irreps import blocks, turned_taps
 from gequiv_jax.backends.cpu.plans import SHORT_PIXEL, Plan
 from gequiv_jax.backends.cpu.transforms import Points
 
-Found = tuple[Array | None, Array | None]
+# An output, and the gradient of a kernel or of what was prepared from it.
+Found = tuple[Array | None, Any]
 _matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
@@ -24,7 +27,7 @@ def _outer_sum(tiles: Array, dy: Array) -> Array:
 
 @dataclasses.dataclass
 class Route(abc.ABC):
-    """`chunk(strips, prepare(kernel))` gives those strips of the output, `[rows, width, Co]`.
+    """`chunk(strips, prepare(plan, kernel))` gives those strips of the output, `[rows, width, Co]`.
 
     With a `cotangent` it also gives their share of the prepared kernel's gradient. Both come from
     the same tiles of `x`. `kept` is called on each temporary.
@@ -37,12 +40,13 @@ class Route(abc.ABC):
     width: int
     kept: Callable[[Array], Array]
 
+    @staticmethod
     @abc.abstractmethod
-    def prepare(self, kernel: Array) -> Array:
+    def prepare(plan: Plan, kernel: Array) -> Any:
         """What all chunks need of the kernel."""
 
     @abc.abstractmethod
-    def chunk(self, strips: Array, prepared: Array) -> Found:
+    def chunk(self, strips: Array, prepared: Any) -> Found:
         """The output and the gradient, where they are wanted."""
 
 
@@ -55,9 +59,9 @@ class Patches(Route):
         if self.plan.fan_in < SHORT_PIXEL:
             self.x, self.grid = windows.padded(self.x, self.grid)
 
-    def prepare(self, kernel: Array) -> Array:
+    @staticmethod
+    def prepare(plan: Plan, kernel: Array) -> Array:
         """The kernel as `[patch * Ci, tile * Co]`."""
-        plan = self.plan
         if plan.tile > 1 or plan.patch != kernel.shape[0] * kernel.shape[1]:
             rows, columns = (
                 np.einsum("rp,rk,tr->ptk", a.encode, a.kernel, a.decode).astype(kernel.dtype)
@@ -79,12 +83,44 @@ class Patches(Route):
         return y, change
 
 
+class Fourier(Route):
+    """Each patch, transformed over the group, times a matrix for each representation."""
+
+    @staticmethod
+    def prepare(plan: Plan, kernel: Array, adjoint: bool = False) -> list[Array]:
+        """The spectrum of a base kernel, or if `adjoint` that of its transposed convolution."""
+        assert plan.group
+        return fourier.spectrum(kernel, plan.group, adjoint)
+
+    def chunk(self, strips: Array, prepared: list[Array]) -> Found:
+        group, y, change = self.plan.group, None, None
+        assert group
+
+        def encode(x: Array, grid: windows.Grid) -> list[Array]:
+            pixels, taps = len(strips) * self.width, turned_taps(group, len(grid[0].offsets))
+            as_it_lies = all(w.step == 1 and list(w.offsets) == [0] for w in grid)
+            if not (as_it_lies and x.shape[:3] == (len(strips) / grid[0].number, *self.plan.tiles)):
+                x = self.kept(windows.gather(x, grid, strips, taps))
+            x = x.reshape(pixels, group.order, -1)
+            return [self.kept(fourier.encode(x, block)) for block in blocks(group)]
+
+        parts = encode(self.x, self.plan.grids[0])
+        if self.output:
+            products = list(map(self.kept, map(_matmul, parts, prepared)))
+            y = fences.apart(lambda: fourier.decode(products, group))
+            y = y.reshape(len(strips), self.width, -1)
+        if self.cotangent is not None:
+            change = map(_outer_sum, parts, encode(self.cotangent, self.plan.grids[1]))
+        return y, change and list(map(self.kept, change))
+
+
 class Tiles(Route):
     """A fast algorithm: one matrix product for each point of the transformed tiles."""
 
-    def prepare(self, kernel: Array) -> Array:
+    @staticmethod
+    def prepare(plan: Plan, kernel: Array) -> Array:
         """The kernel as `[points, Ci, Co]`."""
-        matrix = np.kron(self.plan.rows.kernel, self.plan.columns.kernel).astype(kernel.dtype)
+        matrix = np.kron(plan.rows.kernel, plan.columns.kernel).astype(kernel.dtype)
         return _matmul(matrix, kernel.reshape(matrix.shape[1], -1)).reshape(-1, *kernel.shape[2:])
 
     def chunk(self, strips: Array, prepared: Array) -> Found:
@@ -117,7 +153,8 @@ class Tiles(Route):
 class WideTiles(Tiles):
     """The same, a row of points at a time: all of a wide kernel's would not fit the cache."""
 
-    def prepare(self, kernel: Array) -> Array:
+    @staticmethod
+    def prepare(plan: Plan, kernel: Array) -> Array:
         return kernel
 
     def _transform(self, points: Array, kernel: Array) -> Array:
@@ -143,3 +180,10 @@ class WideTiles(Tiles):
         change = None if self.cotangent is None else jnp.zeros_like(prepared)
         half, change = lax.fori_loop(0, self.plan.rows.rank, add, (half, change))
         return self._finish(strips, half), change
+
+
+def of(plan: Plan) -> type[Route]:
+    """The route that carries a plan out."""
+    if plan.transformed:
+        return WideTiles if plan.wide else Tiles
+    return Fourier if plan.group else Patches

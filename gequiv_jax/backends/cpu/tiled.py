@@ -1,23 +1,51 @@
 """Convolution as a loop over cache-sized chunks of tiles."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from gequiv_jax.backends.convolution import Axes
 from gequiv_jax.backends.cpu import fences, plans, routes
+from gequiv_jax.groups import Group
 
 
-@jax.jit(static_argnames=("axes", "output"))
 def correlate(
-    x: Array, kernel: Array, cotangent: Array | None, ready: Array, axes: Axes, output: bool = True
+    x: Array,
+    kernel: Array,
+    cotangent: Array | None,
+    ready: Array,
+    axes: Axes,
+    output: bool = True,
+    group: Group | None = None,
+    adjoint: bool = False,
 ) -> routes.Found:
     """The convolution of `x` if `output`, and the kernel's gradient if given a `cotangent`.
 
     `ready` is a zero that exists only once the inputs do. Without it, XLA would fill the buffers
-    of all layers at the start of a step.
+    of all layers at the start of a step. `group` and `adjoint` are for `routes.Fourier`.
     """
-    plan = plans.choose(axes, len(x), *kernel.shape[2:])
+    fan_out = kernel.shape[-1 - adjoint] * (group.order if group else 1)
+    sizes = axes, len(x), x.shape[3], fan_out, group
+    plan = plans.choose(*sizes)
+    prepare = functools.partial(
+        routes.of(plan).prepare, plan, **{"adjoint": True} if adjoint else {}
+    )
+    if cotangent is None:
+        return _in_rounds(x, prepare(kernel), None, ready, sizes, output)
+    prepared, pull_back = jax.vjp(prepare, kernel)
+    y, change = _in_rounds(x, prepared, cotangent, ready, sizes, output)
+    return y, pull_back(change)[0]
+
+
+@jax.jit(static_argnames=("sizes", "output"))
+def _in_rounds(
+    x: Array, prepared: Any, cotangent: Array | None, ready: Array, sizes: tuple, output: bool
+) -> routes.Found:
+    """The loop over the chunks of `plans.choose(*sizes)`. Layers of one shape share its trace."""
+    axes, plan = sizes[0], plans.choose(*sizes)
     rounds, lanes, size = plan.chunks(plans.threads())
     scratch: list[Array] = []
 
@@ -26,9 +54,7 @@ def correlate(
             scratch.append(values)
         return values
 
-    kind = routes.WideTiles if plan.wide else routes.Tiles if plan.transformed else routes.Patches
-    route = kind(plan, x, cotangent, output, axes[1].outputs, kept)
-    prepared, pull_back = jax.vjp(route.prepare, kernel)
+    route = routes.of(plan)(plan, x, cotangent, output, axes[1].outputs, kept)
 
     def chunk(first: Array) -> routes.Found:
         return route.chunk(first + jnp.arange(size, dtype=jnp.int32), prepared)
@@ -43,7 +69,7 @@ def correlate(
         for start, (part, change) in zip(starts, found, strict=True):
             if part is not None:
                 y = lax.dynamic_update_slice_in_dim(y, part, start * plan.rows.tile + zero, 0)
-            dw = None if change is None else dw + change + zero
+            dw = None if change is None else jax.tree.map(lambda a, b: a + b + zero, dw, change)
         return y, dw
 
     if rounds == lanes == 1:
@@ -51,9 +77,11 @@ def correlate(
     else:
         shape = rounds * lanes * size * plan.rows.tile, axes[1].outputs, plan.fan_out
         y = jnp.full(shape, ready) if output else None
-        dw = None if cotangent is None else jnp.full_like(prepared, ready)
+        dw = (
+            None if cotangent is None else jax.tree.map(lambda a: jnp.full_like(a, ready), prepared)
+        )
         y, dw = lax.fori_loop(0, rounds, accumulate, (y, dw))
     if y is not None:
         y = y[: len(x) * plan.tiles[0] * plan.rows.tile]
         y = y.reshape(len(x), -1, *y.shape[1:])[:, : axes[0].outputs]
-    return y, None if dw is None else pull_back(dw)[0]
+    return y, dw

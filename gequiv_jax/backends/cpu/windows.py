@@ -1,6 +1,6 @@
 """Copies the windows of input that rows of tiles read."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,25 +35,29 @@ def padded(x: Array, grid: Grid) -> tuple[Array, Grid]:
     return x.reshape(*x.shape[:2], -1, channels), (rows, columns)
 
 
-def gather(x: Array, grid: Grid, strips: Array) -> Array:
+def gather(x: Array, grid: Grid, strips: Array, taps: np.ndarray | None = None) -> Array:
     """The windows of some strips as `[tiles, window * C]`, zero outside `x`.
 
-    A strip is a row of tiles. Strips are counted through the batch.
+    A strip is a row of tiles. Strips are counted through the batch. With `taps`, `[G, window]`, the
+    channels are G blocks, which come one after the other, each with its window in that order.
     """
     batch, height, width, channels = x.shape
     overhangs = max(*grid[0].margins(height), *grid[1].margins(width)) > 0
-    down, right, run = grid[0].offsets, grid[1].offsets, channels
-    if not overhangs and (np.diff(right) == 1).all():
+    down, right, run, first = grid[0].offsets[:, None], grid[1].offsets, channels, np.zeros(1)
+    if taps is not None and taps.shape[1] > 1:
+        down, right, run = down[taps // len(right), 0], right[taps % len(right)], run // len(taps)
+        first = run * np.arange(len(taps))[:, None]
+    elif not overhangs and (np.diff(right) == 1).all():
         right, run = right[:1], len(right) * channels
-    counters: tuple[Any, ...] = strips, np.arange(grid[1].number), down, right
-    strip, tile, row, column = (
-        values.astype(np.int32).reshape([-1 if axis == place else 1 for axis in range(4)])
-        for place, values in enumerate(counters)
+    counters = np.arange(grid[1].number)[:, None, None], down, right, first
+    tile, row, column, first = (values.astype(np.int32) for values in counters)
+    image, strip = (
+        divide(strips.reshape(-1, 1, 1, 1), np.int32(grid[0].number))
+        for divide in (lax.div, lax.rem)
     )
-    image, strip = (divide(strip, np.int32(grid[0].number)) for divide in (lax.div, lax.rem))
     row, column = strip * grid[0].step + row, tile * grid[1].step + column
     inside = (image < batch) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
-    index = jnp.where(inside, ((image * height + row) * width + column) * channels, -1)
+    index = jnp.where(inside, ((image * height + row) * width + column) * channels + first, -1)
     index = index.reshape(-1, 1)
 
     def copy() -> Array:

@@ -2,6 +2,7 @@
 
 from gequiv_jax.models.backbones.allcnn import AllCNN
 from gequiv_jax.models.backbones.base import Backbone, Stage
+from gequiv_jax.models.backbones.convnext import ConvNeXt
 from gequiv_jax.models.backbones.gcnn import GCNN, RingNet
 from gequiv_jax.models.backbones.orbit import Pretrained
 from gequiv_jax.models.backbones.resnet import ResNet, WideResNet
@@ -13,6 +14,7 @@ __all__ = [
     "VGG19",
     "AllCNN",
     "Backbone",
+    "ConvNeXt",
     "Pretrained",
     "ResNet",
     "RingNet",

@@ -1,0 +1,40 @@
+"""The tables of a group's Fourier transform, built once in float64 NumPy."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from gequiv_jax.groups import Group
+
+
+class Blocks(NamedTuple):
+    """The `n` representations of one dimension `d`, whose products run as one batch.
+
+    Attributes:
+        basis: `[n, rows, d, G]`, orthonormal. Without mirrors, one row of a plane's matrix
+            determines the other, and is all that is kept.
+        matrices: `[n, G, d, d]`.
+    """
+
+    basis: np.ndarray
+    matrices: np.ndarray
+
+
+@functools.cache
+def blocks(group: Group) -> tuple[Blocks, ...]:
+    """The group's representations by dimension."""
+    found = []
+    for d in sorted({irrep.shape[1] for irrep in group.irreps}):
+        matrices = np.stack([irrep for irrep in group.irreps if irrep.shape[1] == d])
+        basis = matrices.transpose(0, 2, 3, 1)[:, : 1 + group.mirror]
+        found.append(Blocks(basis * np.sqrt(d / group.order), matrices))
+    return tuple(found)
+
+
+def turned_taps(group: Group, size: int) -> np.ndarray:
+    """`[G, size * size]`: the tap to which each element moves each tap of a square kernel."""
+    taps, moved = np.arange(size * size).reshape(size, size), []
+    for mirrored, degrees in map(group.decompose, group.inverses):
+        moved.append(np.rot90(taps[:, :: 1 - 2 * mirrored], int(degrees // 90)).ravel())
+    return np.stack(moved)
