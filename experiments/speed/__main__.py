@@ -9,9 +9,10 @@ from experiments.speed import beside_peers, command, convolutions, overheads
 SUITES = {
     suite.__name__: suite
     for suite in (
-        beside_peers.models, beside_peers.vgg, beside_peers.moments, beside_peers.angle,
-        beside_peers.objects, overheads.readouts, overheads.penalties, overheads.initialisation,
-        convolutions.shapes, convolutions.random_shapes, command.default_run, command.streaming,
+        beside_peers.models, beside_peers.plain, beside_peers.vgg, beside_peers.moments,
+        beside_peers.angle, beside_peers.objects, overheads.readouts, overheads.penalties,
+        overheads.initialisation, convolutions.shapes, convolutions.random_shapes,
+        command.default_run, command.streaming,
     )
 }  # fmt: skip
 _SUITES = flags.DEFINE_list("suites", list(SUITES), "which to run")

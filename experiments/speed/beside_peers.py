@@ -36,9 +36,7 @@ Ask = Callable[[str], Any]
 def _peer(builder: str, tuned: bool = False, **settings: Any) -> Any:
     if _PEERS.value is None:
         raise SystemExit("This suite needs --peers; docs/speed.md says how to install them.")
-    return timing.worker(
-        _PEERS.value, f"peers.{builder}", process.MALLOC_TUNABLES * tuned, **settings
-    )
+    return timing.worker(_PEERS.value, builder, process.MALLOC_TUNABLES * tuned, **settings)
 
 
 def _own(command: bool, **settings: Any) -> Any:
@@ -65,8 +63,8 @@ def _sides(cases: Sequence[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], di
             found = []
             for case in together:
                 sides = {"jit": start(_own(False, **case)), "command": start(_own(True, **case))}
-                sides["peer jit"] = start(_peer("model", **case))
-                tuned = start(_peer("model", True, **case)) if cpu else sides["peer jit"]
+                sides["peer jit"] = start(_peer("peers.model", **case))
+                tuned = start(_peer("peers.model", True, **case)) if cpu else sides["peer jit"]
                 found.append(sides | {"peer command": tuned})
             for ask in (ask for sides in found for ask in sides.values()):
                 ask("train facts")
@@ -133,6 +131,37 @@ def models(repeats: int) -> None:
     )
 
 
+def plain(repeats: int) -> None:
+    """Group nets beside the plain net with as many channels, and fine-tuning beside torch."""
+    rows, tuned = [], {"pretrained": "timm/resnet18.a1_in1k", "stages": 3}
+    for name, shape, options in (
+        ("convnext", (8, 224, 224, 3), {}),
+        ("resnet50", (8, 224, 224, 3), {}),
+        ("resnet18", (32, 64, 64, 3), tuned),
+    ):
+        case = {"name": name, "shape": shape, "dtype": "float32", "options": options}
+        workers = {
+            "command": _own(True, group="p4m", **case),
+            "torch": _peer("plain_peers.model", True, orbit=bool(options), **case),
+        } | ({} if options else {"ours": _own(True, group="z2", **case)})
+        row = {"Model": f"`{name}` p4m" + ", pretrained" * bool(options)}
+        row["Batch"] = "x".join(map(str, shape))
+        with contextlib.ExitStack() as stack:
+            sides = {side: stack.enter_context(worker) for side, worker in workers.items()}
+            for ask in sides.values():
+                ask("train facts")
+            for task, title in ("train", "Training"), ("infer", "Inference"):
+                times = _race(sides, task, repeats)
+                best = min(set(times) - {"command"}, key=lambda side: np.median(times[side]))
+                cell = _cell(times | {"peer command": times[best]}, "command")
+                row[title] = f"{cell}, {best}"
+        rows.append(row)
+        print(row, flush=True)
+    report.table(
+        "plain", rows, "Speed-up over the faster plain net (ms: ours / that), and whose it is."
+    )
+
+
 def vgg(repeats: int) -> None:
     """Our step with the decay penalty beside plain torch."""
     rows = []
@@ -142,7 +171,7 @@ def vgg(repeats: int) -> None:
         own |= {"shape": settings["shape"], "options": {"width": width, "strategy": "decay"}}
         with (
             _own(**own) as ask,
-            _peer("vgg", True, **settings) as peer,
+            _peer("peers.vgg", True, **settings) as peer,
         ):
             times = _race({"command": ask, "peer command": peer}, "train", repeats)
         rows.append({"`vgg19` width": width, "Training step": _cell(times, "command")})
@@ -152,7 +181,7 @@ def vgg(repeats: int) -> None:
 def moments(repeats: int) -> None:
     """Zernike magnitudes beside mahotas."""
     orders, rows = [8, 12, 20], []
-    with _peer("zernike", size=64, orders=orders) as ask:
+    with _peer("peers.zernike", size=64, orders=orders) as ask:
         for order in orders:
             timers = {"peer": functools.partial(ask, f"{order} seconds")}
             function = functools.partial(
@@ -207,7 +236,7 @@ def angle(repeats: int) -> None:
         x = np.pad(x, [(0, 0), (0, 0), (margin, margin), (margin, margin), (0, 0)])
         with tempfile.NamedTemporaryFile(suffix=".npy") as file:
             np.save(file.name, x)
-            with _peer("turned", pairs=file.name, seeds=seeds) as ask:
+            with _peer("peers.turned", pairs=file.name, seeds=seeds) as ask:
                 features = {"escnn": np.array(ask("features facts")["features"])}
         model = gx.models.create("ringnet", "c8", readout="mean", stem_size=5)
 

@@ -112,7 +112,7 @@ def escnn_net(
     return nn.Sequential(*layers, Mean(order), nn.Linear(len(net.type), 10))
 
 
-def _exported(module: nn.Module) -> nn.Module:
+def exported(module: nn.Module) -> nn.Module:
     """A copy in plain torch, wherever escnn can export a layer."""
     if isinstance(module, Geometric):
         try:
@@ -120,7 +120,7 @@ def _exported(module: nn.Module) -> nn.Module:
         except NotImplementedError:
             return module
     result = copy.copy(module)
-    result._modules = {name: _exported(child) for name, child in module._modules.items()}
+    result._modules = {name: exported(child) for name, child in module._modules.items()}
     return result
 
 
@@ -138,7 +138,7 @@ def _products(net: nn.Module, x: torch.Tensor) -> int:
     return sum(counts)
 
 
-def _training(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
+def training(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
     optimizer = torch.optim.SGD(net.parameters(), 1e-3, 0.9)
 
     def step(x: torch.Tensor) -> float:
@@ -152,7 +152,7 @@ def _training(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
     return step
 
 
-def _inference(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
+def inference(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
     def infer(x: torch.Tensor) -> Any:
         with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16, dtype == "bfloat16"):
             return net(x).cpu()
@@ -178,15 +178,15 @@ def model(name: str, group: str, shape: list[int], dtype: str, **_: Any) -> dict
     frozen = copy.deepcopy(
         net, {id(m.in_type): m.in_type for m in net.modules() if hasattr(m, "in_type")}
     ).eval()
-    exported = _exported(frozen).to(DEVICE)
-    last = _exported(frozen).to(DEVICE)
+    plain = exported(frozen).to(DEVICE)
+    last = exported(frozen).to(DEVICE)
     for conv in last.modules():
         if isinstance(conv, nn.Conv2d):
             conv.to(memory_format=torch.channels_last)
-    facts = {"products": _products(exported, x)}
+    facts = {"products": _products(plain, x)}
     return {
-        "train": Task(_fastest([_training(net, dtype)], x), facts),
-        "infer": Task(_fastest([_inference(n, dtype) for n in (frozen, exported, last)], x), facts),
+        "train": Task(_fastest([training(net, dtype)], x), facts),
+        "infer": Task(_fastest([inference(n, dtype) for n in (frozen, plain, last)], x), facts),
     }
 
 
@@ -207,7 +207,7 @@ def vgg(width: float, shape: list[int], **_: Any) -> dict[str, Task]:
         DEVICE, memory_format=torch.channels_last
     )
     x = torch.randn(shape, device=DEVICE).permute(0, 3, 1, 2)
-    return {"train": Task(functools.partial(_training(net, "float32"), x), {})}
+    return {"train": Task(functools.partial(training(net, "float32"), x), {})}
 
 
 def zernike(size: int, orders: list[int]) -> dict[str, Task]:

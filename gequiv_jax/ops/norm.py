@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from gequiv_jax import backends, shapes
@@ -27,7 +28,7 @@ def batch_statistics(x: Array, axis_name: str | None = None) -> tuple[Array, Arr
     return backends.batch_statistics(_precise(x), axis_name)
 
 
-def scale_and_shift(x: Array, scale: Array, shift: Array) -> Array:
+def scale_and_shift(x: Array, scale: Array | np.ndarray, shift: Array | np.ndarray) -> Array:
     """`x * scale + shift`, with one value of each for a field, which keeps equivariance.
 
     Args:

@@ -58,6 +58,7 @@ def flattened(*arrays):
         ("ringnet", "c8", 12, {"stages": [[2], [2]], "central": True, "order": 2}),
         ("resnet10", "p4", 12, {"width": 1 / 16, "readout": "cohen"}),
         ("vgg19", "p4", 8, {"width": 1 / 16, "strategy": "comp", "readout": "max"}),
+        ("convnext", "p4", 8, {"width": 1 / 12, "depths": [1, 1], "stem": "medium"}),
         ("unet", "p4", 7, {"width": 1 / 8, "levels": 1}),
     ],
 )

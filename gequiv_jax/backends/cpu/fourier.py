@@ -56,6 +56,7 @@ def decode(parts: Sequence[Array], group: Group) -> Array:
     terms = []
     for y, (basis, _) in zip(parts, blocks(group), strict=True):
         basis = basis.reshape(-1, *basis.shape[2:]).astype(y.dtype)
-        y = jnp.split(y.reshape(len(basis), -1, y.shape[-1]), basis.shape[1], -1)
-        terms += [basis[j, b, :, None] * y[b][j, :, None] for j, b in np.ndindex(basis.shape[:2])]
+        columns = jnp.split(y.reshape(len(basis), -1, y.shape[-1]), basis.shape[1], -1)
+        for j, b in np.ndindex(basis.shape[:2]):
+            terms.append(basis[j, b, :, None] * columns[b][j, :, None])
     return functools.reduce(jnp.add, terms)

@@ -21,7 +21,7 @@ def correlate(
     output: bool = True,
     group: Group | None = None,
     adjoint: bool = False,
-) -> routes.Found:
+) -> tuple[Any, Any]:
     """The convolution of `x` if `output`, and the kernel's gradient if given a `cotangent`.
 
     `ready` is a zero that exists only once the inputs do. Without it, XLA would fill the buffers
@@ -30,9 +30,9 @@ def correlate(
     fan_out = kernel.shape[-1 - adjoint] * (group.order if group else 1)
     sizes = axes, len(x), x.shape[3], fan_out, group
     plan = plans.choose(*sizes)
-    prepare = functools.partial(
-        routes.of(plan).prepare, plan, **{"adjoint": True} if adjoint else {}
-    )
+    prepare = functools.partial(routes.of(plan).prepare, plan)
+    if adjoint:
+        prepare = functools.partial(routes.Fourier.prepare, plan, adjoint=True)
     if cotangent is None:
         return _in_rounds(x, prepare(kernel), None, ready, sizes, output)
     prepared, pull_back = jax.vjp(prepare, kernel)

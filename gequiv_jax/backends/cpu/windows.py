@@ -1,6 +1,6 @@
 """Copies the windows of input that rows of tiles read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,19 +43,20 @@ def gather(x: Array, grid: Grid, strips: Array, taps: np.ndarray | None = None) 
     """
     batch, height, width, channels = x.shape
     overhangs = max(*grid[0].margins(height), *grid[1].margins(width)) > 0
-    down, right, run, first = grid[0].offsets[:, None], grid[1].offsets, channels, np.zeros(1)
+    down, right, run = grid[0].offsets[:, None], grid[1].offsets, channels
+    blocks: Any = 0
     if taps is not None and taps.shape[1] > 1:
         down, right, run = down[taps // len(right), 0], right[taps % len(right)], run // len(taps)
-        first = run * np.arange(len(taps))[:, None]
+        blocks = run * np.arange(len(taps))[:, None]
     elif not overhangs and (np.diff(right) == 1).all():
         right, run = right[:1], len(right) * channels
-    counters = np.arange(grid[1].number)[:, None, None], down, right, first
-    tile, row, column, first = (values.astype(np.int32) for values in counters)
+    counters: tuple[Any, ...] = np.arange(grid[1].number)[:, None, None], down, right, blocks
+    tile, down, right, first = (np.asarray(values, np.int32) for values in counters)
     image, strip = (
         divide(strips.reshape(-1, 1, 1, 1), np.int32(grid[0].number))
         for divide in (lax.div, lax.rem)
     )
-    row, column = strip * grid[0].step + row, tile * grid[1].step + column
+    row, column = strip * grid[0].step + down, tile * grid[1].step + right
     inside = (image < batch) & (row >= 0) & (row < height) & (column >= 0) & (column < width)
     index = jnp.where(inside, ((image * height + row) * width + column) * channels + first, -1)
     index = index.reshape(-1, 1)
