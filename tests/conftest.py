@@ -15,13 +15,6 @@ import pytest
 import gequiv_jax as gx
 from tests import support
 
-# Most of the tests' time is compilation, which these cut. Any XLA_FLAGS of your own, even empty,
-# bring back the usual compiler. Later versions of JAX always have that.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault(
-        "XLA_FLAGS",
-        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
-    )
 gc.set_threshold(50_000)  # tracing makes many objects that live on
 if os.environ.get("JAX_PLATFORMS", "cpu") == "cpu":
     jax.config.update("jax_platforms", "cpu")

@@ -22,11 +22,6 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
 def test_examples_run(page, tmp_path, monkeypatch, request, xla):
     code = "\n".join(blocks(page, "python"))
-    if "import nnx" in code:
-        try:
-            import flax.nnx  # noqa: F401
-        except (ImportError, AttributeError) as error:
-            pytest.skip(f"This Flax cannot import NNX with this JAX: {error}")
     if "runs/demo" in code:
         demo = shutil.copytree(request.getfixturevalue("finished_run"), tmp_path / "runs/demo")
         gx.training.export_run(demo)

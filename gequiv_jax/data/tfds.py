@@ -33,7 +33,7 @@ def _builder(name: str, data_dir: str | None) -> Any:
     if importlib.util.find_spec("tensorflow") is None:
         raise ValueError(
             f"Preparing {name} needs TensorFlow, once. Install it with: pip install tensorflow "
-            '(or, in a clone of this project, pip install ".[tfds]").'
+            '"numpy<2.6" (or, in a clone of this project, pip install ".[tfds]").'
         )
     import tensorflow as tf
 

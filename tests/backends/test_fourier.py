@@ -46,7 +46,7 @@ def test_representations_multiply_as_the_elements_do_and_span_the_group(name):
 @pytest.mark.parametrize(
     ("name", "size", "options", "adjoints"),
     [
-        pytest.param("p4m", 3, {}, [False, True], marks=pytest.mark.quick),
+        ("p4m", 3, {}, [False, True]),
         ("p4m", 1, {}, [False, True]),
         ("p4", 2, {"padding": "VALID"}, [False, True]),
         ("p4", 3, {"dilation": 2}, [False, True]),

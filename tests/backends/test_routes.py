@@ -95,7 +95,6 @@ def test_random_shapes_in_double_precision(seed, x64, always_tiled):
     compare((random_axis(random), random_axis(random)), 5, 24, 20, float, tolerance=1e-11)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("axes", [square(9, 9, 3, 1), square(17, 7, 5, 0, stride=2)])
 @pytest.mark.parametrize("route", ["patches", "tiles", "wide"])
 def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkeypatch):

@@ -33,7 +33,6 @@ except ImportError as error:
 """
 
 
-@pytest.mark.quick
 def test_the_switch_reaches_a_function_that_is_already_jitted():
     conv = jax.jit(ops.conv)
     expected = conv(X, KERNEL)
@@ -64,11 +63,7 @@ def test_unknown_backends(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "fields"),
     [
-        pytest.param(
-            "ringnet",
-            {"stages": ((2,), (2,)), "stem_size": 3, "kernel_size": 3, "central": True},
-            marks=pytest.mark.quick,
-        ),
+        ("ringnet", {"stages": ((2,), (2,)), "stem_size": 3, "kernel_size": 3, "central": True}),
         ("resnet10", {"group": "p4", "width": 0.06, "depths": (1, 1)}),
         ("unet", {"group": "d1", "width": 0.1, "levels": 1}),
     ],
@@ -103,7 +98,6 @@ def test_chunks_are_few_and_equal_and_larger_for_a_wide_model():
         assert backends.chunk_size(100, values, 0) == 100
 
 
-@pytest.mark.quick
 def test_chunks_of_a_symbolic_batch_give_the_whole_result():
     def function(x):
         assert x.shape[0] == 4
@@ -115,7 +109,6 @@ def test_chunks_of_a_symbolic_batch_give_the_whole_result():
     assert_close(jax.export.export(chunked)(shape).call(x), {"sums": x.sum((1, 2))})
 
 
-@pytest.mark.quick
 def test_dead_code_is_dropped():
     def wasteful(x):
         return {"kept": (jnp.sin(x), jnp.cos(x))[1]}

@@ -13,7 +13,7 @@ from gequiv_jax import ops
 from gequiv_jax.backends.cpu import plans
 from tests.support import assert_close, normal
 
-pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("unoptimised")]
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 X, KERNEL = normal(2, 3, 5, 5, 2, 2), normal(2, 3, 3, 2, 2, 2, seed=1) / 6
 x, kernel = X[0], KERNEL[0]

@@ -89,7 +89,6 @@ def test_another_file_is_not_overwritten(run, tmp_path, mine):
         training.export_run(run, tmp_path / "notes")
 
 
-@pytest.mark.quick
 def test_onnx_takes_raw_images_of_the_size_that_training_read(run, tmp_path):
     stored = json.loads((run / "config.json").read_text())
     stored["preprocessing"]["native"] = [24, 24]

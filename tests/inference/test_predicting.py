@@ -97,7 +97,6 @@ def test_other_data_get_a_report_of_their_own(run, shapes_folder, tmp_path):
     assert np.sum(report["confusion_matrix"], 1).tolist() == [12, 0, 0]
 
 
-@pytest.mark.quick
 def test_chunks_give_the_outputs_of_the_whole_batch(monkeypatch):
     monkeypatch.setattr(loops, "MAP_VALUES", 3 * 6 * 6 * 8)
     model, x = (

@@ -33,7 +33,6 @@ def reference(model, variables, x):
         return jax.jit(model.apply)(variables, x)
 
 
-@pytest.mark.quick
 def test_a_prepared_model_gives_the_same_outputs_and_leaves_no_work_on_weights(monkeypatch):
     monkeypatch.setattr(loops, "MAP_VALUES", 0)  # chunks of two or three images
     model, x = Wide(), normal(5, 16, 16, 2)

@@ -35,7 +35,7 @@ def test_it_is_equivariant_where_an_unturned_kernel_is_not(group, size, stride, 
 
 @pytest.mark.parametrize(
     ("shape", "size", "padding"),
-    [pytest.param((9, 16), 3, "SAME", marks=pytest.mark.quick), ((5, 4), 2, "VALID")],
+    [((9, 16), 3, "SAME"), ((5, 4), 2, "VALID")],
 )
 def test_the_tuned_route_has_the_references_values_and_gradients(shape, size, padding):
     def results(x, kernel):

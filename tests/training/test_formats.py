@@ -22,7 +22,6 @@ STORED = Path(__file__).parent / "stored"
 VERSIONS = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
-@pytest.mark.quick
 @VERSIONS
 def test_a_stored_run_predicts_resumes_and_exports_again(version, tmp_path, xla):
     folder = shutil.copytree(STORED / f"v{version}", tmp_path / "run")

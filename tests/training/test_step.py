@@ -22,7 +22,6 @@ def one_step(model, variables, devices, x=X, **options):
     return jax.device_get(step(training.State.create(variables, optimizer), batch))
 
 
-@pytest.mark.quick
 def test_the_update_is_plain_gradient_descent_on_any_number_of_devices():
     model = gx.models.create("ringnet", "p4", 3, stages=[[2], [2]], stem_size=3, order=2)
     variables = random_variables(model, X)
