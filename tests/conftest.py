@@ -15,6 +15,11 @@ import pytest
 import gequiv_jax as gx
 from tests import support
 
+# Most of the tests' time is compilation, which these cut. Any XLA_FLAGS of your own, even empty,
+# bring back the usual compiler.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+)
 gc.set_threshold(50_000)  # tracing makes many objects that live on
 if os.environ.get("JAX_PLATFORMS", "cpu") == "cpu":
     jax.config.update("jax_platforms", "cpu")
