@@ -16,8 +16,11 @@ _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
 }
-_PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.3}
-_BACKBONE_RATES = {"resnet18": 0.33, "resnet50": 0.33, "dinov2": 0.01}
+_PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.1}
+# AdamW's rate for a pretrained net's linear head, and for its decoder.
+_HEAD_RATE, _DECODER_RATE = 1e-3, 3e-3
+# The backbone's multiple of each.
+_BACKBONE_RATES = {"resnet18": (1.4, 0.33), "resnet50": (1.4, 0.33), "dinov2": (0.03, 0.01)}
 
 
 def _with_prior(config: Config) -> Config:
@@ -44,16 +47,18 @@ def _segmenting(config: Config, dataset: Dataset) -> Config:
 
 def _fine_tuning(config: Config, count: int) -> Config:
     """The settings for a pretrained backbone, and for `count` training images."""
-    options = ({} if config.model == "unet" else _PRETRAINED_OPTIONS) | config.options()
+    decodes = config.model == "unet"
+    options = ({} if decodes else _PRETRAINED_OPTIONS) | config.options()
     config = dataclasses.replace(config, model_options=options).filled(
         batch_size=min(32, 2 ** int(math.log2(count))),
         optimizer="adamw",
-        backbone_rate=_BACKBONE_RATES[str(options.get("architecture", config.model))],
+        backbone_rate=_BACKBONE_RATES[str(options.get("architecture", config.model))][decodes],
         augment="none",
         label_smoothing=0.1,
-        epochs=round(min(30, max(10, 30 * (300 / count) ** 0.5))),
+        epochs=round(min(30, max(10, 30 * (300 / count) ** 0.4))),
     )
-    return config.filled(learning_rate=3e-3) if config.optimizer == "adamw" else config
+    rate = _DECODER_RATE if decodes else _HEAD_RATE
+    return config.filled(learning_rate=rate) if config.optimizer == "adamw" else config
 
 
 def resolve(config: Config, dataset: Dataset) -> Config:
