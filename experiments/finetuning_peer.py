@@ -70,7 +70,9 @@ def main(folder: str, side: int, epochs: int, seed: int) -> None:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, epochs * steps)
     for _ in range(epochs):
         for rows in torch.randperm(len(y))[: steps * BATCH].split(BATCH):
-            views = torch.stack(list(map(view, x[rows], torch.randint(8, (BATCH,)).tolist())))
+            views = torch.stack(
+                list(map(view, x[rows], torch.randint(8, (BATCH,)).tolist(), strict=True))
+            )
             optimizer.zero_grad()
             nn.functional.cross_entropy(logits(views), y[rows], label_smoothing=0.1).backward()
             optimizer.step()

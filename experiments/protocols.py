@@ -1,4 +1,4 @@
-"""The papers' training protocols, and reduced ones that take minutes on a GPU."""
+"""The papers' training protocols, and reduced ones that fit two cores."""
 
 from typing import Any
 
@@ -19,12 +19,15 @@ def singh_mnist() -> dict[str, Any]:
 
 
 def singh_cifar() -> dict[str, Any]:
-    """Reduced: half the width, and one cycle of 40 epochs."""
-    reduced = {"width": 0.5, "epochs": 40, "schedule": "cosine"}
+    """Reduced: an eighth of the width, 10,000 images, 4 epochs of AdamW, and no dropout."""
+    reduced = {"width": 0.125, "train_size": 10_000, "epochs": 4, "batch_size": 64}
+    reduced |= {"dropout": 0.0, "optimizer": "adamw", "learning_rate": 1e-2, "schedule": "cosine"}
     return RECIPES["singh_cifar"] | {"validation_fraction": 0.2} | grid.choose({}, reduced)
 
 
 def castro(dataset: str = "cifar10") -> dict[str, Any]:
-    """Reduced: a quarter of the width, and 40 epochs."""
+    """Reduced: an eighth of the width, 10,000 images of the first 40,000, and 8 epochs."""
+    reduced = {"width": 0.125, "train_size": 10_000, "epochs": 8, "batch_size": 64, "dropout": 0.1}
+    reduced |= {"validation_fraction": 0.2}
     own = {"dataset": dataset, "augment": "none" if dataset == "svhn" else "crop,flip"}
-    return RECIPES["castro_cifar"] | own | grid.choose({}, {"width": 0.25, "epochs": 40})
+    return RECIPES["castro_cifar"] | own | grid.choose({}, reduced)

@@ -7,7 +7,7 @@ when it is first used.
 import importlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array
@@ -22,8 +22,6 @@ __all__ = [
     "cores", "in_chunks", "is_local", "is_tuned", "iterate", "scale_and_shift", "stage",
     "without_dead_code",
 ]  # fmt: skip
-
-Result = TypeVar("Result")
 
 
 def _current() -> ModuleType:
@@ -43,7 +41,7 @@ def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     return _current().convolve(x, kernel, conv)
 
 
-def apart(function: Callable[[], Result]) -> Result:
+def apart[Result](function: Callable[[], Result]) -> Result:
     """`function()`, which the tuned backend keeps from being fused with the steps around it."""
     return _current().apart(function)
 
@@ -78,7 +76,7 @@ def chunk_size(batch: int, map_values: int, kernel_values: int) -> int:
     return _current().chunk_size(batch, map_values, kernel_values)
 
 
-def in_chunks(function: Callable[[Array], Result], images: Array, size: int) -> Result:
+def in_chunks[Result](function: Callable[[Array], Result], images: Array, size: int) -> Result:
     """`function(images)`, which the tuned backend computes `size` images at a time.
 
     Args:
@@ -89,7 +87,7 @@ def in_chunks(function: Callable[[Array], Result], images: Array, size: int) -> 
     return _current().in_chunks(function, images, size)
 
 
-def stage(
+def stage[Result](
     function: Callable[[Any, Array], Result], weights: Any, images: Any
 ) -> tuple[Callable[[Any], Any], Callable[[Any, Array], Result]]:
     """`prepare` and `apply`, such that `apply(prepare(weights), x)` is `function(weights, x)`.
@@ -100,7 +98,7 @@ def stage(
     return _current().stage(function, weights, images)
 
 
-def without_dead_code(function: Callable[..., Result]) -> Callable[..., Result]:
+def without_dead_code[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """The same function of arrays, less the steps and constants that its result does not need.
 
     `jax.jit` drops those itself, but not inside the loop of `in_chunks`, so an export would store

@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         covered = (self.outputs - 1) * self.stride + self.window
         return covered - self.before - (self.inputs - 1) * self.spread - 1
 
-    def adjoint(self) -> "Axis":
+    def adjoint(self) -> Axis:
         """The axis of the transposed convolution, whose taps are reversed."""
         before = self.window - 1 - self.before
         return Axis(

@@ -41,7 +41,7 @@ class Brightness:
     signed: bool
 
     @classmethod
-    def of(cls, found: np.ndarray) -> "Brightness | None":
+    def of(cls, found: np.ndarray) -> Brightness | None:
         """From the images' `levels`. None if all are blank."""
         least, peaks, _ = found[found[:, 1] > 0].T
         if not len(peaks):
@@ -49,14 +49,14 @@ class Brightness:
         low, typical, high = np.percentile(peaks, (5, 50, 100)).tolist()
         return cls(low, typical, high, bool(np.median(least / peaks) < -0.25))
 
-    def admits(self, other: "Brightness", gain: float, dark: bool) -> bool:
+    def admits(self, other: Brightness, gain: float, dark: bool) -> bool:
         """Whether `other`, times `gain`, is not far off. If `dark`, it may be as dark as it is."""
         typical, high = gain * other.typical, gain * other.high
         too_dark = typical < min(self.typical / DARKER, self.low) and high < self.typical / 2
         too_bright = typical > BRIGHTER * self.high or high > BRIGHTEST * self.high
         return not (too_bright or (too_dark and not dark))
 
-    def resembles(self, other: "Brightness", gain: float) -> bool:
+    def resembles(self, other: Brightness, gain: float) -> bool:
         """Whether `other`, times `gain`, is close enough to speak for that gain."""
         typical = gain * other.typical
         return min(self.low, self.typical / 3) <= typical <= max(self.high, 3 * self.typical)

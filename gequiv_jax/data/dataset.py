@@ -50,7 +50,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def subset(self, indices: Any) -> "Split":
+    def subset(self, indices: Any) -> Split:
         """Some of the examples, without copying their images."""
         files, groups = (None if x is None else x[indices] for x in (self.files, self.groups))
         return Split(
@@ -66,7 +66,7 @@ class Split:
         assert self.masks is not None
         return self.masks(int(self.rows[index]))
 
-    def sample(self, count: int) -> "Split":
+    def sample(self, count: int) -> Split:
         """At most `count` examples, spread evenly over the split."""
         return self.subset(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
 
@@ -138,7 +138,7 @@ class Dataset:
         """The three splits by name."""
         return {name: getattr(self, name) for name in SPLITS}
 
-    def in_memory(self, gigabytes: float) -> "Dataset":
+    def in_memory(self, gigabytes: float) -> Dataset:
         """The same data with streamed images decoded once, if they fit."""
         shape, dtype = self.preprocessing.shape, np.dtype(self.preprocessing.dtype)
         count = sum(map(len, self.splits.values()))

@@ -15,7 +15,7 @@ def _listed(entries: list[str]) -> str:
     return ", ".join(entries[:_MOST_LISTED]) + ", ..." * (len(entries) > _MOST_LISTED)
 
 
-def _targets(dataset: "Dataset") -> str:
+def _targets(dataset: Dataset) -> str:
     names, labels = dataset.classes, [split.labels for split in dataset.splits.values()]
     if dataset.task == "regress":
         ranges = zip(names, labels[0].min(0), labels[0].max(0), strict=True)
@@ -32,7 +32,7 @@ def _targets(dataset: "Dataset") -> str:
     return f"{len(names)} {'classes' if single else 'labels'}, by split: {listed}"
 
 
-def _images(dataset: "Dataset") -> str:
+def _images(dataset: Dataset) -> str:
     found = dataset.preprocessing
     text = f"{found.shape[0]}x{found.shape[1]}"
     if found.sides and found.fit == "tiles":
@@ -43,7 +43,7 @@ def _images(dataset: "Dataset") -> str:
     return text + (", range {:.4g} to {:.4g}".format(*found.extremes) if found.extremes else "")
 
 
-def described(dataset: "Dataset") -> str:
+def described(dataset: Dataset) -> str:
     """A line each for the splits, the targets and the images, and one for each note."""
     splits = (
         f"{len(split):,} {name}{' (drawn)' * (name not in dataset.given and len(split) > 0)}"

@@ -57,7 +57,7 @@ def _keys(block: np.ndarray) -> list[int]:
         either_way = sorted(min(sums.tobytes(), sums[::-1].tobytes()) for sums in lines)
         return int.from_bytes(hashlib.blake2b(b"|".join(either_way), digest_size=7).digest())
 
-    return list(map(digest, rows, columns))
+    return list(map(digest, rows, columns, strict=True))
 
 
 def _blocks(part: Part) -> Iterator[np.ndarray]:

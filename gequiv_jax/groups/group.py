@@ -94,11 +94,11 @@ class Group:
         mirrored, turn = divmod(int(element), self.rotations)
         return bool(mirrored), 360 * turn / self.rotations
 
-    def contains(self, subgroup: "Group") -> bool:
+    def contains(self, subgroup: Group) -> bool:
         """Whether every element of `subgroup` is one of ours."""
         return self.rotations % subgroup.rotations == 0 and self.mirror >= subgroup.mirror
 
-    def embed(self, subgroup: "Group") -> np.ndarray:
+    def embed(self, subgroup: Group) -> np.ndarray:
         """Our number for each element of `subgroup`."""
         if not self.contains(subgroup):
             raise ValueError(f"Expected a subgroup of {self}, got {subgroup}.")

@@ -18,7 +18,7 @@ from gequiv_jax.inference import tiles
 from gequiv_jax.inference.preparing import staged
 
 # On a CPU, a device takes batches of about this many pixels, as padding the last one costs time.
-# But it takes at least 8 images of up to 512x512, as each batch transforms the kernels.
+# But it takes at least 8 images of up to 512x512, as each batch reads all the kernels.
 _CPU_PIXELS, _MOST_PIXELS, _LEAST_IMAGES = 2**16, 2**21, 8
 
 

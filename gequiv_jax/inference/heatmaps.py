@@ -57,4 +57,4 @@ def heat_maps(predictor: Predictor, images: np.ndarray) -> np.ndarray:
 def pictures(predictor: Predictor, images: np.ndarray) -> list[np.ndarray]:
     """Each of at most 8 conformed images beside its heat map. They share one compilation."""
     heat = heat_maps(predictor, images.take(range(8), axis=0, mode="wrap"))
-    return list(map(overlays.heated, images, heat))
+    return list(map(overlays.heated, images, heat, strict=False))

@@ -153,7 +153,7 @@ def write_tiles(
         with scenes.opened(file, reading) as scene:
             if np.less(scene.size, tile).any():
                 raise ValueError(f"{file} is smaller than a tile, of {tile[0]}x{tile[1]}.")
-            starts = list(map(tiles.offsets, scene.size, tile))
+            starts = list(map(tiles.offsets, scene.size, tile, strict=True))
             outputs, present = _tile_outputs(predictor, scene, starts, tile, gain)
         top, left = (x[present] for x in np.meshgrid(*starts, indexing="ij"))
         located = scene.located(top + tile[0] / 2, left + tile[1] / 2)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,8 +14,6 @@ from gequiv_jax.models import networks
 from gequiv_jax.models.backbones import Backbone
 from gequiv_jax.models.networks import Network
 from gequiv_jax.models.pretrained import BACKBONES, HUB_IDS
-
-Kind = TypeVar("Kind", bound=Backbone)
 
 # Each model's class, whose first base is its backbone, and the fields that its name sets.
 MODELS: dict[str, tuple[type[Network], dict[str, Any]]] = {
@@ -51,7 +49,7 @@ def entry(name: str, fields: Mapping[str, object]) -> tuple[type[Network], dict[
     return MODELS[name]
 
 
-def _build(kind: type[Kind], name: str, fields: dict[str, Any]) -> Kind:
+def _build[Kind: Backbone](kind: type[Kind], name: str, fields: dict[str, Any]) -> Kind:
     known = {k: v for k, v in checked.annotations(kind).items() if k not in ("parent", "name")}
     fields = {k: v for k, v in fields.items() if (k, v) != ("pretrained", None)}
     for field, value in fields.items():

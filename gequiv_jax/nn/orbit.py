@@ -123,7 +123,7 @@ class Orbit(nn.Module):
 
     @nn.nowrap
     def _on_random_views(
-        self, run: Callable[["Orbit", Array], Any], images: Array, group: Group
+        self, run: Callable[[Orbit, Array], Any], images: Array, group: Group
     ) -> Any:
         each, whole = jax.random.split(self.make_rng("dropout"))
         if self.is_initializing():

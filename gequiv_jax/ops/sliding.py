@@ -87,10 +87,8 @@ def slide(
     if mode:
         flat, samplings = _extend(flat, samplings, windows, mode, centered)
     if windows == [1, 1] and strides != (1, 1):
-        flat, strides = (
-            backends.apart(functools.partial(subsample, flat, samplings, strides)),
-            (1, 1),
-        )
+        flat = backends.apart(functools.partial(subsample, flat, samplings, strides))
+        strides = 1, 1
         samplings = [Sampling(s.outputs, 0, 0, False) for s in samplings]
     flat = neighbour_mean(flat, [(s.before, s.after) if s.widened else None for s in samplings])
     rows, columns = (

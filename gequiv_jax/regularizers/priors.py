@@ -30,7 +30,7 @@ def _is_dropout(module: Any) -> bool:
 def _of_kernels(penalty: Callable[..., Array]) -> Callable[..., Array]:
     """The sum of `penalty(kernel, lifting, group)` over a prior's layers."""
 
-    def total(prior: "Prior", variables: Tree, *_: Any) -> Array:
+    def total(prior: Prior, variables: Tree, *_: Any) -> Array:
         params = _flat(variables["params"])
         terms = [
             weights.comp(params[f"{layer}/residue"])
@@ -48,11 +48,11 @@ def _least_residue(kernel: Array, lifting: bool, group: Group) -> Array:
     return weights.comp(kernel - weights.project(kernel, lifting, group))
 
 
-def _fixed(prior: "Prior", variables: Tree, images: Array, sown: Tree) -> Array:
+def _fixed(prior: Prior, variables: Tree, images: Array, sown: Tree) -> Array:
     return activations.fixed(prior.responses(variables, images, sown), prior.group)
 
 
-def _learn(prior: "Prior", variables: Tree, images: Array, sown: Tree) -> Array:
+def _learn(prior: Prior, variables: Tree, images: Array, sown: Tree) -> Array:
     matrix = _flat(variables["params"])[prior.channel_map]
     return activations.learn(prior.responses(variables, images, sown), matrix)
 
@@ -138,7 +138,7 @@ class Prior:
         group: GroupLike = "p4",
         weight: float | None = None,
         **model_kwargs: object,
-    ) -> "Prior":
+    ) -> Prior:
         """Finds the convolutions that a model calls up to a layer. It computes nothing.
 
         Args:

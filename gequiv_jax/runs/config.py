@@ -130,7 +130,7 @@ class Config:
         found.pop("model_options", None)
         return found | ({"model_options": options} if options else {})
 
-    def filled(self, **values: object) -> "Config":
+    def filled(self, **values: object) -> Config:
         """A copy with these values for the settings that are None."""
         unset: dict[str, Any] = {k: v for k, v in values.items() if getattr(self, k) is None}
         return dataclasses.replace(self, **unset)
@@ -152,7 +152,7 @@ USUAL = {field.name: field.metadata["usual"] for field in SETTINGS}
 def _parsed(options: str) -> dict[str, Any]:
     try:
         return dict(json.loads(options))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(
             f"""Expected model_options as JSON, like '{{"hidden": 64}}', got {options!r}."""
         ) from None

@@ -54,7 +54,7 @@ class Description:
         return versions | dataclasses.asdict(self) | {"config": self.config.settings()}
 
     @classmethod
-    def from_json(cls, stored: Any) -> "Description":
+    def from_json(cls, stored: Any) -> Description:
         """Reads a description of this or any earlier format."""
         version = stored.get("format_version") if isinstance(stored, dict) else None
         if version is None:

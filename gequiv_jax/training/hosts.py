@@ -21,7 +21,7 @@ class Layout:
     devices: Sequence[Any] | None
 
     @classmethod
-    def for_batch(cls, batch_size: int) -> "Layout":
+    def for_batch(cls, batch_size: int) -> Layout:
         """All devices; but of a single host's CPU devices, as many as divide the batch."""
         count = jax.device_count()
         if jax.process_count() == 1 and jax.default_backend() == "cpu":

@@ -32,9 +32,7 @@ class State(NamedTuple):
     opt_state: Any
 
     @classmethod
-    def create(
-        cls, variables: Mapping[str, Any], optimizer: optax.GradientTransformation
-    ) -> "State":
+    def create(cls, variables: Mapping[str, Any], optimizer: optax.GradientTransformation) -> State:
         """The state before the first step. It holds copies, as a step consumes its state."""
         own = variables["params"], variables.get("batch_stats", {})
         params, batch_stats = jax.tree.map(jnp.array, own)

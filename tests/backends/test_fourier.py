@@ -92,3 +92,4 @@ def test_wide_layers_take_it_and_narrow_ones_do_not():
     group, axes = gx.groups.get("p4m"), (Axis(14, 14, 1),) * 2
     assert plans.choose(axes, 8, 256, 1024, group).group == group
     assert plans.choose(axes, 8, 16, 64, group).group is None
+    assert plans.choose(axes, 8, 3200, 3200, gx.groups.get("c100")).group is None

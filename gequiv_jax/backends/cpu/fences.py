@@ -6,21 +6,18 @@ always hold.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Result = TypeVar("Result")
-
 
 def _true() -> Array:
     return lax.optimization_barrier(np.int32(1)) > 0
 
 
-def apart(function: Callable[[], Result]) -> Result:
+def apart[Result](function: Callable[[], Result]) -> Result:
     """`function()`, fused neither with what makes its inputs nor with what uses its result."""
     traced = jax.jit(function)
     zeros = functools.partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(traced))

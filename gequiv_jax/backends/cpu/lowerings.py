@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from gequiv_jax.backends import xla
-from gequiv_jax.backends.convolution import Axis, Convolution
+from gequiv_jax.backends.convolution import Axes, Axis, Convolution
 from gequiv_jax.backends.cpu import depthwise, fences, plans
 from gequiv_jax.backends.cpu.tiled import correlate
 
@@ -31,6 +31,11 @@ class Layer(NamedTuple):
 
     def output_shape(self, batch: int) -> tuple[int, ...]:
         return batch, *(axis.outputs for axis in self.conv.axes), self.fan_out
+
+    @property
+    def adjoint(self) -> Axes:
+        """The axes of the convolution that gives the input's gradient."""
+        return self.conv.axes[0].adjoint(), self.conv.axes[1].adjoint()
 
     @property
     def pointwise(self) -> bool:
@@ -104,7 +109,7 @@ def tuned(x: Array, kernel: Array, layer: Layer, delay: bool = True) -> Array:
 def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Layer) -> Gradients:
     """The gradients of the input and of the stack. The first is the adjoint convolution."""
     axes, fans = layer.conv.axes, (layer.fan_in, layer.fan_out)
-    adjoint, backwards = (axes[0].adjoint(), axes[1].adjoint()), (len(dy), *fans[::-1])
+    adjoint, backwards = layer.adjoint, (len(dy), *fans[::-1])
     ready, dx, dw = _ready(dy), None, None
     if kernel is not None:
         flipped = _flip(layer.conv.expand(kernel + ready))
@@ -122,25 +127,33 @@ def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Lay
     return dx, dw
 
 
+def _fourier_pullback(
+    dy: Array, x: Array | None, kernel: Array | None, layer: Layer
+) -> Gradients | None:
+    """The gradients, if the Fourier route suits the adjoint or at least the layer itself."""
+    axes, fans, group = layer.conv.axes, (layer.fan_in, layer.fan_out), layer.conv.group
+    if kernel is not None and plans.choose(layer.adjoint, len(dy), *fans[::-1], group).group:
+        ready = _ready(dy)
+        found = correlate(dy, kernel + ready, x, ready, layer.adjoint, group=group, adjoint=True)
+        return lax.optimization_barrier(found)
+    if x is not None and plans.choose(axes, len(dy), *fans, group).group:
+        unread = jnp.zeros(layer.kernel_shape, dy.dtype)
+        dx = None if kernel is None else tuned_pullback(dy, None, kernel, layer)[0]
+        return dx, correlate(x, unread, dy, _ready(dy), axes, False, group)[1]
+    return None
+
+
 def tuned_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Layer) -> Gradients:
     """`plain_pullback` by the fastest known route."""
     conv, dx, dw = layer.conv, None, None
     if not layer.can_tile(dy.shape[0]):
         return plain_pullback(dy, x, kernel, layer)
-    axes, fans, group = conv.axes, (layer.fan_in, layer.fan_out), conv.group
-    adjoint = axes[0].adjoint(), axes[1].adjoint()
-    if group and kernel is not None and plans.choose(adjoint, len(dy), *fans[::-1], group).group:
-        ready = _ready(dy)
-        found = correlate(dy, kernel + ready, x, ready, adjoint, group=group, adjoint=True)
-        return lax.optimization_barrier(found)
-    if group and x is not None and plans.choose(axes, len(dy), *fans, group).group:
-        unread = jnp.zeros(layer.kernel_shape, dy.dtype)
-        dx = None if kernel is None else tuned_pullback(dy, None, kernel, layer)[0]
-        return dx, correlate(x, unread, dy, _ready(dy), axes, False, group)[1]
+    if conv.group and (found := _fourier_pullback(dy, x, kernel, layer)):
+        return found
     if conv.groups > 1:
         if kernel is not None:
-            dx = depthwise.convolve(dy, conv.expand(kernel)[::-1, ::-1], adjoint)
-        dw = None if x is None else depthwise.kernel_gradient(x, dy, axes)
+            dx = depthwise.convolve(dy, conv.expand(kernel)[::-1, ::-1], layer.adjoint)
+        dw = None if x is None else depthwise.kernel_gradient(x, dy, conv.axes)
     elif layer.pointwise:
         if kernel is not None:
             matrix = _stack(kernel, _ready(dy), conv, None)[0, 0]

@@ -33,9 +33,12 @@ SHORT_SUM = 96
 GATHER_COST, COPY_COST, PRODUCT_COST = 16, 18, 23
 MIX_COST, SHORT_MIX_COST = 12, 45
 POINT_COST, PATCH_WEIGHT_COST = 35, 120
+# The same for the choice of the Fourier transform, set by hand from races on single layers.
 STACK_COST, FOURIER_COST, SPECTRUM_COST = 60, 48, 150
 # With fewer fields than this, the Fourier transform's runs are too short to vectorise.
 LEAST_FIELDS = 12
+# The transform has a term to compile for each pair of elements, and a depthwise layer for each tap.
+MAX_ORDER, MAX_DEPTHWISE_TAPS = 16, 169
 
 
 def _in_vectors(channels: int) -> int:
@@ -198,7 +201,7 @@ def choose(axes: Axes, batch: int, fan_in: int, fan_out: int, group: Group | Non
     """The plan of least estimated cost. Given a `Convolution`'s group, it may use that."""
     found = candidates(axes, batch, fan_in, fan_out)
     best = min(found, key=Plan.cost)
-    if not group or group.order == 1 or any(axis.spread > 1 for axis in axes):
+    if not (group and 1 < group.order <= MAX_ORDER) or any(axis.spread > 1 for axis in axes):
         return best
     fourier, stack = found[0]._replace(group=group), found[0].weights
     wide = min(fan_in, fan_out) >= LEAST_FIELDS * group.order

@@ -45,7 +45,8 @@ def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
         return xla.convolve(x, kernel, conv)
     fan_out = jax.eval_shape(functools.partial(xla.convolve, conv=conv), x, kernel).shape[3]
     dense = all(a.stride == a.dilation == a.spread == 1 for a in conv.axes)
-    if conv.groups > 1 and not (dense and conv.groups == x.shape[3] == fan_out):
+    small = math.prod(kernel.shape[:2]) <= plans.MAX_DEPTHWISE_TAPS
+    if conv.groups > 1 and not (dense and small and conv.groups == x.shape[3] == fan_out):
         return xla.convolve(x, kernel, conv)
     if not isinstance(kernel, jax.core.Tracer):
         sizes = len(x), x.shape[3], fan_out

@@ -106,11 +106,11 @@ class Fourier(Route):
 
         parts = encode(self.x, self.plan.grids[0])
         if self.output:
-            products = list(map(self.kept, map(_matmul, parts, prepared)))
+            products = list(map(self.kept, map(_matmul, parts, prepared, strict=True)))
             y = fences.apart(lambda: fourier.decode(products, group))
             y = y.reshape(len(strips), self.width, -1)
         if self.cotangent is not None:
-            change = map(_outer_sum, parts, encode(self.cotangent, self.plan.grids[1]))
+            change = map(_outer_sum, parts, encode(self.cotangent, self.plan.grids[1]), strict=True)
         return y, change and list(map(self.kept, change))
 
 

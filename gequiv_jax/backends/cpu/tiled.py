@@ -77,9 +77,8 @@ def _in_rounds(
     else:
         shape = rounds * lanes * size * plan.rows.tile, axes[1].outputs, plan.fan_out
         y = jnp.full(shape, ready) if output else None
-        dw = (
-            None if cotangent is None else jax.tree.map(lambda a: jnp.full_like(a, ready), prepared)
-        )
+        zeros = jax.tree.map(lambda a: jnp.full_like(a, ready), prepared)
+        dw = None if cotangent is None else zeros
         y, dw = lax.fori_loop(0, rounds, accumulate, (y, dw))
     if y is not None:
         y = y[: len(x) * plan.tiles[0] * plan.rows.tile]

@@ -43,7 +43,7 @@ def _mix(values: Array, starts: Any, weights: Any, run: int) -> Array:
         found = lax.gather(values, start, numbers, sizes, mode="promise_in_bounds")
         return found * weight.reshape(-1, *[1] * values.ndim)
 
-    return functools.reduce(jnp.add, map(term, starts, weights))
+    return functools.reduce(jnp.add, map(term, starts, weights, strict=True))
 
 
 def encode_rows(

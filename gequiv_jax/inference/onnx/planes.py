@@ -98,7 +98,7 @@ class Planes:
         places = np.array(list(self.taps))
         return places.min(0).tolist(), (np.ptp(places, axis=0) + 1).tolist()
 
-    def settled(self, graph: Graph) -> "Planes":
+    def settled(self, graph: Graph) -> Planes:
         """The view as a source of its own."""
         if self.is_whole:
             return self

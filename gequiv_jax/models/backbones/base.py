@@ -17,7 +17,7 @@ from gequiv_jax.regularizers.priors import STRATEGIES, StrategyName, check_strat
 class Stage(Blocks):
     """The layers of one stage of a backbone: hard, soft or plain, as its strategy has them."""
 
-    owner: "Backbone"
+    owner: Backbone
 
     def fields(self, count: float) -> int:
         """`count` fields times the backbone's width; in a plain stage, their channels."""
