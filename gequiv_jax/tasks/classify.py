@@ -52,12 +52,13 @@ def cross_entropy(
 class Classify(Task):
     """One class for each image: logits `[N, K]`, learnt by `cross_entropy` and scored by error.
 
-    With the setting `balance`, a rare class counts as if it had half the commonest's examples.
+    With the setting `balance`, a rare class counts as the geometric mean of its own examples and
+    half the commonest's. Going all the way costs much plain error for little balanced error.
     """
 
     def fit(self, targets: np.ndarray, settings: Mapping[str, Any]) -> dict[str, Any]:
         counts = np.bincount(targets, minlength=len(self.classes)).clip(min=1)
-        shares = np.minimum(1, 2 * counts / counts.max())
+        shares = np.sqrt(np.minimum(1, 2 * counts / counts.max()))
         uneven = settings["balance"] and shares.min() < 1
         return {"shares": (shares / shares.sum()).tolist()} if uneven else {}
 

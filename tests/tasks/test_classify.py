@@ -47,12 +47,12 @@ def test_the_report_exposes_a_model_that_ignores_rare_classes():
     assert (first["recall"], first["precision"], last["precision"]) == (1, 60 / 77, None)
 
 
-def test_balance_makes_a_rare_class_half_as_likely_as_the_commonest():
+def test_balance_takes_a_rare_class_halfway_to_half_the_commonest():
     labels, settings = np.repeat(range(3), [80, 50, 4]), {"balance": True, "label_smoothing": 0.0}
     task = tasks.get("classify", "abc", tasks.get("classify", "abc").fit(labels, settings))
 
     def slope(odds):
         return jax.grad(lambda z: task.loss(settings)(z + np.zeros((134, 3)), labels)[0])(odds)
 
-    assert np.abs(slope(np.log([80.0, 50, 40]))).max() < 1e-6
+    assert np.abs(slope(np.log([80.0, 50, np.sqrt(4 * 40)]))).max() < 1e-6
     assert task.fit(np.repeat(range(3), [80, 50, 40]), settings) == {}
