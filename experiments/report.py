@@ -25,11 +25,9 @@ def hardware() -> str:
     return f"{cores if device.platform == 'cpu' else device.device_kind}, jax {jax.__version__}"
 
 
-def versioned(name: str) -> str:
-    """The name of a table that is measured on accelerators, and on CPUs for each version of JAX."""
-    if jax.default_backend() != "cpu":
-        return f"{name}_{jax.default_backend()}"
-    return f"{name}_jax{'.'.join(jax.__version__.split('.')[:2])}"
+def on_platform(name: str) -> str:
+    """The name of a table that is measured on each kind of device."""
+    return f"{name}_{jax.default_backend()}"
 
 
 def _folders() -> list[Path]:

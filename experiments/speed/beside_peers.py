@@ -125,9 +125,11 @@ def models(repeats: int) -> None:
                 }
             )
             print(speed[-1], costs[-1], flush=True)
-    report.table(report.versioned("models"), speed, "Speed-up over escnn (ms: ours / escnn).")
+    report.table(report.on_platform("models"), speed, "Speed-up over escnn (ms: ours / escnn).")
     report.table(
-        report.versioned("costs"), costs, f"Under `jax.jit`; the peak is {peak / 5e8:.0f} GFLOP/s."
+        report.on_platform("costs"),
+        costs,
+        f"Under `jax.jit`; the peak is {peak / 5e8:.0f} GFLOP/s.",
     )
 
 

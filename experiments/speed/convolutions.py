@@ -61,7 +61,7 @@ def shapes(repeats: int) -> None:
         rows.append(
             _described(shape) | {p: f"{gain:.2f}x ({1e3 * t:.2g})" for p, (gain, t) in found}
         )
-    report.table(report.versioned("shapes"), rows, "Speed-up over XLA's convolution (our ms).")
+    report.table(report.on_platform("shapes"), rows, "Speed-up over XLA's convolution (our ms).")
 
 
 def _drawn(seed: int) -> Iterator[tuple[int, ...]]:
@@ -90,4 +90,4 @@ def random_shapes(repeats: int) -> None:
             | {"Worst": f"{gains[worst]:.2f}x: {', '.join(_described(worst).values())}"}
         )
     caption = f"Speed-up over XLA's convolution, on {RANDOM_SHAPES} shapes of seed {_SEED.value}."
-    report.table(report.versioned("random_shapes"), rows, caption)
+    report.table(report.on_platform("random_shapes"), rows, caption)

@@ -155,7 +155,7 @@ class Plan(NamedTuple):
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
     """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying.
 
-    The limits come from races on random shapes, under JAX 0.10 and 0.12.
+    The limits come from races on random shapes.
     """
     window = fan_in * axes[0].taps * axes[1].taps
     patches = batch * axes[0].outputs * axes[1].outputs * window
