@@ -197,7 +197,7 @@ class Source:
     names: Sequence[Any] = ()
     label: Sequence[str] = ()
 
-    def name(self, part: str, row: int) -> str:
+    def name(self, part: str, row: int | np.integer) -> str:
         """How a message calls one image."""
         files = self.parts[part].files
         return f"image {row} of the {part} split" if files is None else str(files[row])

@@ -11,7 +11,7 @@ _STEPS = 1024
 def _triangles(size: int, wanted: int, step: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """On one axis: each output's source pixels and their weights, and a factor for their sum."""
     middle, reach = (size - 1) / 2, max(step, 1)
-    places = (np.arange(wanted) - (wanted - 1) / 2) * step
+    places: np.ndarray = (np.arange(wanted) - (wanted - 1) / 2) * step
     covered = np.clip((size / 2 - np.abs(places)) / step + 0.5, 0, 1)
     places = places.clip(-middle, middle)[:, None]
     taps = np.floor(places + middle - reach).astype(int) + np.arange(int(2 * reach) + 3)

@@ -72,7 +72,7 @@ class Scene:
         """Those rows `[stop - start, W, C]`, as `pixels.standard` gives them."""
         tops = range(start - start % self._tall, stop, self._tall)
         parts = [self._block(top)[max(0, start - top) : stop - top] for top in tops]
-        join = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
+        join: Any = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
         return join(parts) if len(parts) > 1 else parts[0]
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:

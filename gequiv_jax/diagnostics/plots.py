@@ -88,7 +88,7 @@ def confusion(matrix: np.ndarray, classes: Sequence[Any]) -> Figure:
         names = list(map(str, classes))
         axes.set_xticks(range(len(names)), names, rotation=90, parse_math=False)
         axes.set_yticks(range(len(names)), names, parse_math=False)
-        for row, column in np.argwhere(matrix):
+        for row, column in np.argwhere(matrix).tolist():
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(
                 column, row, matrix[row, column], ha="center", va="center", color=colour, size=8

@@ -38,7 +38,7 @@ class Segment(Task):
         return {"augment": augment, "label_smoothing": 0.0}
 
     def examples(self, split: Any, settings: Mapping[str, Any]) -> Crops:
-        target = objects.depths if self.has_objects else np.asarray
+        target: Any = objects.depths if self.has_objects else np.asarray
         kinds, group = (
             settings["augment"].replace(" ", "").split(","),
             groups.get(settings["group"]),
