@@ -200,4 +200,4 @@ class Source:
     def name(self, part: str, row: int | np.integer) -> str:
         """How a message calls one image."""
         files = self.parts[part].files
-        return f"image {row} of the {part} split" if files is None else str(files[row])
+        return f"image {row} of the {part} split" if files is None else str(files[int(row)])
