@@ -1,7 +1,7 @@
 """How the heavy steps are computed: by `xla`, the plain reference, or by `cpu`, the tuned backend.
 
 Both offer the functions below. `cpu` holds every use of JAX's internals, and is imported only
-when it is first used.
+when it is first used. `accelerator` is the reference, but for one kind of convolution.
 """
 
 import importlib
@@ -12,10 +12,10 @@ from typing import Any
 import jax
 from jax import Array
 
-from gequiv_jax.backends import xla
+from gequiv_jax.backends import accelerator, xla
 from gequiv_jax.backends.convolution import Axis, Convolution
 from gequiv_jax.backends.placement import cores, is_local
-from gequiv_jax.backends.switch import VARIABLE, backend, is_tuned
+from gequiv_jax.backends.switch import VARIABLE, backend, is_auto, is_tuned
 
 __all__ = [
     "Axis", "Convolution", "apart", "backend", "batch_statistics", "chunk_size", "convolve",
@@ -38,7 +38,8 @@ def _current() -> ModuleType:
 
 def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     """Applies `conv` to `[N, H, W, Ci]`, with a kernel of the same float type."""
-    return _current().convolve(x, kernel, conv)
+    chosen = accelerator if is_auto() and not is_tuned() else _current()
+    return chosen.convolve(x, kernel, conv)
 
 
 def apart[Result](function: Callable[[], Result]) -> Result:

@@ -57,6 +57,11 @@ class Convolution(NamedTuple):
     stack: Callable[[Array], Array] | None = None
     group: Group | None = None
 
+    @property
+    def pointwise(self) -> bool:
+        """Whether it is one matrix product as it stands."""
+        return all(axis == Axis(axis.inputs, axis.inputs, 1) for axis in self.axes)
+
     def expand(self, kernel: Array) -> Array:
         """The ordinary kernel."""
         return kernel if self.stack is None else self.stack(kernel)

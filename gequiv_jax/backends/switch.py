@@ -26,9 +26,10 @@ def backend(name: Backend) -> AbstractContextManager[None]:
     set it before the first layer runs.
 
     Args:
-        name: "auto", the default, uses tuned code where JAX's default device is a CPU. "xla" uses
-            only JAX's own operations, with no custom primitive, fence or loop, so that other
-            tools can read the program.
+        name: "auto", the default, uses tuned code where JAX's default device is a CPU, and
+            elsewhere the group's Fourier transform for very wide 1x1 layers. "xla" uses only JAX's
+            own operations, with no custom primitive, fence or loop, so that other tools can read
+            the program.
 
     Example:
         >>> import jax, numpy as np, gequiv_jax as gx
@@ -40,7 +41,11 @@ def backend(name: Backend) -> AbstractContextManager[None]:
     return _chosen(_checked(name, "the backend"))
 
 
+def is_auto() -> bool:
+    """Whether the choice is "auto"."""
+    return (_chosen.value or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE)) == "auto"
+
+
 def is_tuned() -> bool:
     """Whether the tuned backend is in use: the choice is "auto" and the default device a CPU."""
-    name = _chosen.value or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE)
-    return name == "auto" and jax.default_backend() == "cpu"
+    return is_auto() and jax.default_backend() == "cpu"

@@ -1,4 +1,4 @@
-"""The plain backend: JAX's own operations. It is the reference, and the choice on accelerators."""
+"""The plain backend: JAX's own operations. It is the reference, and accelerators run on it."""
 
 from collections.abc import Callable
 from typing import Any

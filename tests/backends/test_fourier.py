@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gequiv_jax as gx
-from gequiv_jax.backends import Axis
-from gequiv_jax.backends.cpu import fourier, plans, tiled
+from gequiv_jax.backends import Axis, accelerator, fourier
+from gequiv_jax.backends.cpu import plans, tiled
 from tests.support import assert_close, normal
 
 
@@ -93,3 +93,28 @@ def test_wide_layers_take_it_and_narrow_ones_do_not():
     assert plans.choose(axes, 8, 256, 1024, group).group == group
     assert plans.choose(axes, 8, 16, 64, group).group is None
     assert plans.choose(axes, 8, 3200, 3200, gx.groups.get("c100")).group is None
+
+
+@pytest.mark.parametrize(("name", "strides"), [("p4m", 1), ("p4", 2), ("c8", 1)])
+def test_accelerators_take_it_for_wide_1x1_layers_alone(name, strides, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    order = gx.groups.get(name).order
+
+    def layer(x, kernel):
+        return gx.ops.group_conv(x, kernel, name, strides)
+
+    def is_plain(size, fields):
+        shapes = (2, 4, 4, order, fields), (size, size, order, fields, fields)
+        arrays = (jax.ShapeDtypeStruct(shape, "float32") for shape in shapes)
+        return "conv_general_dilated" in str(jax.make_jaxpr(functools.partial(layer))(*arrays))
+
+    assert [is_plain(1, 512), is_plain(3, 512), is_plain(1, 32)] == [False, True, True]
+    monkeypatch.setattr(accelerator, "LEAST_INTENSITY", 0)
+    assert not is_plain(1, 3)
+
+    def results(*arrays):
+        gradient = jax.grad(lambda *a: (layer(*a) ** 3).sum(), (0, 1))
+        return layer(*arrays), jax.jvp(gradient, arrays, arrays)
+
+    arrays = normal(2, 4, 5, order, 3), normal(1, 1, order, 3, 2, seed=1)
+    assert_close(*on_both_backends(results, *arrays))

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from gequiv_jax.backends import xla
-from gequiv_jax.backends.convolution import Axes, Axis, Convolution
+from gequiv_jax.backends.convolution import Axes, Convolution
 from gequiv_jax.backends.cpu import depthwise, fences, plans
 from gequiv_jax.backends.cpu.tiled import correlate
 
@@ -36,11 +36,6 @@ class Layer(NamedTuple):
     def adjoint(self) -> Axes:
         """The axes of the convolution that gives the input's gradient."""
         return self.conv.axes[0].adjoint(), self.conv.axes[1].adjoint()
-
-    @property
-    def pointwise(self) -> bool:
-        """Whether it is one matrix product as it stands."""
-        return all(axis == Axis(axis.inputs, axis.inputs, 1) for axis in self.conv.axes)
 
     def can_tile(self, batch: int) -> bool:
         """Whether the loops can index a batch of this size."""
@@ -93,7 +88,7 @@ def tuned(x: Array, kernel: Array, layer: Layer, delay: bool = True) -> Array:
     conv, sizes = layer.conv, (len(x), layer.fan_in, layer.fan_out)
     if conv.groups > 1:
         return depthwise.convolve(x, conv.expand(kernel), conv.axes)
-    tiled = not (layer.pointwise or plans.xla_is_faster(conv.axes, *sizes))
+    tiled = not (conv.pointwise or plans.xla_is_faster(conv.axes, *sizes))
     ready, plan = _ready(x), plans.choose(conv.axes, *sizes, conv.group)
     late = ready if delay else np.zeros((), x.dtype)
     if plan.group:
@@ -101,7 +96,7 @@ def tuned(x: Array, kernel: Array, layer: Layer, delay: bool = True) -> Array:
     stack = _stack(kernel, late, conv, plan if tiled else None)
     if tiled:
         return correlate(x, stack, None, ready, conv.axes)[0]
-    if layer.pointwise:
+    if conv.pointwise:
         return jnp.matmul(x, stack[0, 0], precision=conv.precision)
     return xla.convolve(x, stack, conv._replace(stack=None, group=None))
 
@@ -154,7 +149,7 @@ def tuned_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Laye
         if kernel is not None:
             dx = depthwise.convolve(dy, conv.expand(kernel)[::-1, ::-1], layer.adjoint)
         dw = None if x is None else depthwise.kernel_gradient(x, dy, conv.axes)
-    elif layer.pointwise:
+    elif conv.pointwise:
         if kernel is not None:
             matrix = _stack(kernel, _ready(dy), conv, None)[0, 0]
             dx = jnp.tensordot(dy, matrix, (3, 1), precision=conv.precision)

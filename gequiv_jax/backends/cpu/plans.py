@@ -9,8 +9,8 @@ import numpy as np
 
 from gequiv_jax.backends.convolution import Axes
 from gequiv_jax.backends.cpu.algorithms import Algorithm, algorithm
-from gequiv_jax.backends.cpu.irreps import blocks
 from gequiv_jax.backends.cpu.windows import Grid, Windows
+from gequiv_jax.backends.irreps import MAX_ORDER, blocks
 from gequiv_jax.backends.placement import cores
 from gequiv_jax.groups import Group
 
@@ -37,8 +37,8 @@ POINT_COST, PATCH_WEIGHT_COST = 35, 120
 STACK_COST, FOURIER_COST, SPECTRUM_COST = 60, 48, 150
 # With fewer fields than this, the Fourier transform's runs are too short to vectorise.
 LEAST_FIELDS = 12
-# The transform has a term to compile for each pair of elements, and a depthwise layer for each tap.
-MAX_ORDER, MAX_DEPTHWISE_TAPS = 16, 169
+# A depthwise layer has a term to compile for each tap.
+MAX_DEPTHWISE_TAPS = 169
 
 
 def _in_vectors(channels: int) -> int:

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.backends.cpu import fences, fourier, transforms, windows
-from gequiv_jax.backends.cpu.irreps import blocks, turned_taps
+from gequiv_jax.backends import fourier
+from gequiv_jax.backends.cpu import fences, transforms, windows
 from gequiv_jax.backends.cpu.plans import SHORT_PIXEL, Plan
 from gequiv_jax.backends.cpu.transforms import Points
+from gequiv_jax.backends.irreps import blocks, turned_taps
 
 # An output, and the gradient of a kernel or of what was prepared from it.
 Found = tuple[Array | None, Any]
@@ -102,7 +103,7 @@ class Fourier(Route):
             if not (as_it_lies and x.shape[:3] == (len(strips) / grid[0].number, *self.plan.tiles)):
                 x = self.kept(windows.gather(x, grid, strips, taps))
             x = x.reshape(pixels, group.order, -1)
-            return [self.kept(fourier.encode(x, block)) for block in blocks(group)]
+            return [self.kept(fourier.encode(x, block, fences.apart)) for block in blocks(group)]
 
         parts = encode(self.x, self.plan.grids[0])
         if self.output:

@@ -7,15 +7,14 @@ same on patches, if each orientation reads its patch at offsets that are turned 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gequiv_jax.backends.cpu import fences
-from gequiv_jax.backends.cpu.irreps import Blocks, blocks, turned_taps
+from gequiv_jax.backends.irreps import Blocks, blocks, turned_taps
 from gequiv_jax.groups import Group
 
 
@@ -39,15 +38,18 @@ def spectrum(kernel: Array, group: Group, adjoint: bool = False) -> list[Array]:
     return [k.reshape(len(k), -1, k.shape[-2] * k.shape[-1]) for k in found]
 
 
-def encode(x: Array, block: Blocks) -> Array:
-    """`[P, G, C]` to `[n, rows * P, d * C]`, by sums of slices, which need no transpose."""
+def encode(x: Array, block: Blocks, apart: Callable[[Callable[[], Array]], Array]) -> Array:
+    """`[P, G, C]` to `[n, rows * P, d * C]`, by sums of slices, which need no transpose.
+
+    The sums run within the backend's `apart`.
+    """
 
     def mixed(weights: np.ndarray) -> Array:
         terms = (float(w) * x[:, h] for h, w in enumerate(weights) if w)
         return functools.reduce(jnp.add, terms)
 
     rows = block.basis.reshape(-1, *block.basis.shape[2:])
-    y = fences.apart(lambda: jnp.stack([jnp.stack(list(map(mixed, row)), 1) for row in rows]))
+    y = apart(lambda: jnp.stack([jnp.stack(list(map(mixed, row)), 1) for row in rows]))
     return y.reshape(len(block.basis), -1, y.shape[2] * y.shape[3])
 
 

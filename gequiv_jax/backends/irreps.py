@@ -7,6 +7,9 @@ import numpy as np
 
 from gequiv_jax.groups import Group
 
+# The transform has a term to compile for each pair of elements.
+MAX_ORDER = 16
+
 
 class Blocks(NamedTuple):
     """The `n` representations of one dimension `d`, whose products run as one batch.
