@@ -12,6 +12,7 @@ SUITES = {
         beside_peers.models, beside_peers.plain, beside_peers.vgg, beside_peers.moments,
         beside_peers.angle, beside_peers.objects, overheads.readouts, overheads.penalties,
         overheads.initialisation, convolutions.shapes, convolutions.random_shapes,
+        convolutions.flops,
         command.default_run, command.streaming,
     )
 }  # fmt: skip

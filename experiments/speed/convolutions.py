@@ -13,6 +13,8 @@ from jax import lax
 import gequiv_jax as gx
 from experiments import report
 from experiments.speed import ours, timing
+from gequiv_jax.backends import Axis, Convolution, accelerator, xla
+from gequiv_jax.ops.sliding import Stack
 
 _SEED = flags.DEFINE_integer("shape_seed", 0, "draws the random shapes")
 RANDOM_SHAPES = 30
@@ -43,7 +45,7 @@ def _race(shape: tuple[int, ...], repeats: int) -> dict[str, tuple[float, float]
         gradient = jax.grad(lambda x, k, conv=conv: jnp.square(conv(x, k)).sum(), (0, 1))
         for label, function in zip(PASSES, (conv, gradient), strict=True):
             calls[name + label] = ours.waiting(jax.jit(function), x, kernel)
-    times = timing.compare(calls, repeats)
+    times = timing.paired(calls, 5 * repeats)
     return {p: (times["lax" + p] / times["ours" + p], times["ours" + p]) for p in PASSES}
 
 
@@ -91,3 +93,21 @@ def random_shapes(repeats: int) -> None:
         )
     caption = f"Speed-up over XLA's convolution, on {RANDOM_SHAPES} shapes of seed {_SEED.value}."
     report.table(report.on_platform("random_shapes"), rows, caption)
+
+
+def flops(_: int) -> None:
+    """What XLA counts for a 1x1 group layer on each of an accelerator's two routes."""
+    rows = []
+    for name, channels in itertools.product(("p4", "p4m", "c8"), (256, 2048)):
+        group, row = gx.groups.get(name), {"Group": name, "Channels": channels}
+        fields = channels // group.order
+        conv = Convolution((Axis(14, 14, 1),) * 2, stack=Stack(group), group=group)
+        shapes = (32, 14, 14, channels), (1, 1, group.order, fields, fields)
+        arrays = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+        for title, route in ("Plain", xla.convolve), ("Fourier", accelerator.by_fourier):
+            layer = functools.partial(route, conv=conv)
+            gradient = jax.grad(lambda x, k, layer=layer: jnp.square(layer(x, k)).sum(), (0, 1))
+            counts = (jax.jit(f).lower(*arrays).cost_analysis()["flops"] for f in (layer, gradient))
+            row[title] = " / ".join(f"{count / 1e9:.2f}" for count in counts)
+        rows.append(row)
+    report.table("flops", rows, "GFLOP, forward / with gradients, on 32 maps of 14x14.")

@@ -53,7 +53,7 @@ def own_step(model: Any, variables: Any, x: np.ndarray) -> Callable[[], Any]:
         logits, changed = model.apply(variables, x, train=True, mutable=["batch_stats"])
         labels = jnp.arange(len(x)) % 10
         value = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-        return value, changed.get("batch_stats", {})
+        return value, changed["batch_stats"]
 
     @jax.jit(donate_argnums=0)
     def step(state: Any, x: jax.Array) -> Any:
@@ -62,7 +62,7 @@ def own_step(model: Any, variables: Any, x: np.ndarray) -> Callable[[], Any]:
         updates, moments = optimizer.update(gradients, moments)
         return (optax.apply_updates(params, updates), stats, moments), value
 
-    params, stats = jax.device_get((variables["params"], variables.get("batch_stats", {})))
+    params, stats = jax.device_get((variables["params"], variables["batch_stats"]))
     return looping(step, (params, stats, optimizer.init(params)), jnp.asarray(x))
 
 
@@ -113,7 +113,7 @@ def model(
         infer = _task(lambda: predictor(x))
     else:
         infer = _task(waiting(gx.inference.prepare(net, variables, x), x))
-    if name != "convnext":
+    if not command:  # this side is checked against the peer's work
         train.facts["products"] = _products(net, variables, x)
     return {"train": train, "infer": infer}
 

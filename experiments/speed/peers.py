@@ -124,6 +124,14 @@ def exported(module: nn.Module) -> nn.Module:
     return result
 
 
+def channels_last(net: nn.Module) -> nn.Module:
+    """The net on the device, with its ordinary convolutions' weights in that layout."""
+    for conv in net.to(DEVICE).modules():
+        if isinstance(conv, nn.Conv2d):
+            conv.to(memory_format=torch.channels_last)
+    return net
+
+
 def _products(net: nn.Module, x: torch.Tensor) -> int:
     """The multiply-adds of an exported net's convolutions."""
     counts: list[int] = []
@@ -179,10 +187,7 @@ def model(name: str, group: str, shape: list[int], dtype: str, **_: Any) -> dict
         net, {id(m.in_type): m.in_type for m in net.modules() if hasattr(m, "in_type")}
     ).eval()
     plain = exported(frozen).to(DEVICE)
-    last = exported(frozen).to(DEVICE)
-    for conv in last.modules():
-        if isinstance(conv, nn.Conv2d):
-            conv.to(memory_format=torch.channels_last)
+    last = channels_last(exported(frozen))
     facts = {"products": _products(plain, x)}
     return {
         "train": Task(_fastest([training(net, dtype)], x), facts),

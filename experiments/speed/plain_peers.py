@@ -42,9 +42,7 @@ def model(name: str, shape: list[int], orbit: bool = False, **_: Any) -> dict[st
         net = _convnext()
     else:  # escnn's export is the ordinary net with as many channels
         net = peers.exported(peers.escnn_net(name, "p4m", *shape[2:]).eval())
-    for conv in net.to(peers.DEVICE).modules():
-        if isinstance(conv, nn.Conv2d):
-            conv.to(memory_format=torch.channels_last)
+    net = peers.channels_last(net)
     x = torch.randn(shape, device=peers.DEVICE).permute(0, 3, 1, 2)
     step, infer = peers.training(net, "float32"), peers.inference(net, "float32")
 

@@ -26,6 +26,20 @@ class Layer(NamedTuple):
     fan_in: int
     fan_out: int
 
+    @classmethod
+    def of(cls, x: Array, kernel: Array, conv: Convolution) -> Layer | None:
+        """The layer of these operands, if it is of a kind that the tuned code covers."""
+        symbolic = any(map(jax.export.is_symbolic_dim, (*x.shape, *kernel.shape)))
+        if symbolic or x.dtype not in (jnp.float32, jnp.float64):
+            return None
+        fans = x.shape[3], jax.eval_shape(conv.expand, kernel).shape[3]
+        return cls(conv, kernel.shape, *fans) if plans.covers(conv, *fans) else None
+
+    def makes_stack(self, batch: int) -> bool:
+        """Whether its route needs the ordinary kernel."""
+        sizes, group = (batch, self.fan_in, self.fan_out), self.conv.group
+        return not (group and all(sizes) and plans.choose(self.conv.axes, *sizes, group).group)
+
     def input_shape(self, batch: int) -> tuple[int, ...]:
         return batch, *(axis.inputs for axis in self.conv.axes), self.fan_in
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from gequiv_jax.backends.convolution import Axes
+from gequiv_jax.backends.convolution import Axes, Convolution
 from gequiv_jax.backends.cpu.algorithms import Algorithm, algorithm
 from gequiv_jax.backends.cpu.windows import Grid, Windows
 from gequiv_jax.backends.irreps import MAX_ORDER, blocks
@@ -53,7 +53,8 @@ def threads() -> int:
 class Plan(NamedTuple):
     """A layer's sizes, and an algorithm for each axis. Untransformed, they reduce to patches.
 
-    With a `group`, the patches go through its Fourier transform.
+    With a `group`, the patches go through its Fourier transform, and the kernel is a base kernel:
+    if `adjoint`, that of the layer whose transpose this is.
     """
 
     rows: Algorithm
@@ -64,6 +65,7 @@ class Plan(NamedTuple):
     fan_in: int
     fan_out: int
     group: Group | None = None
+    adjoint: bool = False
 
     @property
     def patch(self) -> int:
@@ -152,23 +154,33 @@ class Plan(NamedTuple):
         return tiles * products + (tiles * moves + kernel * weights) * min(threads(), 2)
 
 
+def covers(conv: Convolution, fan_in: int, fan_out: int) -> bool:
+    """Whether any tuned route computes this. Of grouped layers, only plain depthwise ones."""
+    steps = [sum(n > 1 for n in (a.stride, a.dilation, a.spread)) for a in conv.axes]
+    if conv.groups == 1:
+        return max(steps) <= 1
+    small = math.prod(axis.taps for axis in conv.axes) <= MAX_DEPTHWISE_TAPS
+    return small and not any(steps) and conv.groups == fan_in == fan_out
+
+
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
-    """Whether XLA's own forward pass wins: on few channels, where tiles are mostly copying.
+    """Whether XLA's own forward pass wins: on few channels or with strides, where tiles save least.
 
     The limits come from races on random shapes.
     """
     window = fan_in * axes[0].taps * axes[1].taps
     patches = batch * axes[0].outputs * axes[1].outputs * window
-    if min(fan_in, fan_out) > 32 or any(a.spread > 1 or a.dilation > 1 for a in axes):
+    if any(a.spread > 1 or a.dilation > 1 or a.inputs < a.taps for a in axes):
         return False
-    mostly_padding = any(a.inputs < a.taps for a in axes)
-    one_small_product = fan_in == 1 or window <= min(fan_out, 50)
-    many_large_products = fan_out >= 64 and patches > 2**23
-    if mostly_padding or one_small_product or many_large_products:
+    cost = choose(axes, batch, fan_in, fan_out).cost()
+    if min(fan_in, fan_out) > 32:
+        strided = any(a.stride > 1 for a in axes)
+        return strided and threads() > 1 and cost > 1.35 * patches * _in_vectors(fan_out)
+    if fan_in == 1 or window <= min(fan_out, 50):  # one small product
         return False
-    if threads() == 1 and (fan_in < 12 or window < 100):
+    if threads() == 1 and (fan_in < 12 or window < 100 or (fan_out >= 64 and patches > 2**23)):
         return False
-    share = choose(axes, batch, fan_in, fan_out).cost() / (patches * (_in_vectors(fan_out) + 12))
+    share = cost / (patches * (_in_vectors(fan_out) + 12))
     return fan_out < 8 or share > (0.85 if fan_out > 16 or threads() == 1 else 0.5)
 
 

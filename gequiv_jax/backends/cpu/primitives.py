@@ -25,7 +25,7 @@ from jax.interpreters import ad, batching, mlir
 
 from gequiv_jax.backends import xla
 from gequiv_jax.backends.convolution import Convolution
-from gequiv_jax.backends.cpu import lowerings, plans, staging
+from gequiv_jax.backends.cpu import lowerings, staging
 from gequiv_jax.backends.cpu.lowerings import Gradients, Layer
 from gequiv_jax.backends.placement import is_local
 
@@ -38,26 +38,17 @@ _pullback_p.multiple_results = True
 
 def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     """The convolution, as our primitive if it is of a kind that the tuned code covers."""
-    mixed = any(sum(n > 1 for n in (a.stride, a.dilation, a.spread)) > 1 for a in conv.axes)
-    symbolic = any(map(jax.export.is_symbolic_dim, (*x.shape, *kernel.shape)))
-    covered = x.dtype in (jnp.float32, jnp.float64) and is_local(x) and is_local(kernel)
-    if mixed or symbolic or not covered:
+    layer = Layer.of(x, kernel, conv) if is_local(x) and is_local(kernel) else None
+    if layer is None:
         return xla.convolve(x, kernel, conv)
-    fan_out = jax.eval_shape(functools.partial(xla.convolve, conv=conv), x, kernel).shape[3]
-    dense = all(a.stride == a.dilation == a.spread == 1 for a in conv.axes)
-    small = math.prod(kernel.shape[:2]) <= plans.MAX_DEPTHWISE_TAPS
-    if conv.groups > 1 and not (dense and small and conv.groups == x.shape[3] == fan_out):
-        return xla.convolve(x, kernel, conv)
-    if not isinstance(kernel, jax.core.Tracer):
-        sizes = len(x), x.shape[3], fan_out
-        if not (conv.group and all(sizes) and plans.choose(conv.axes, *sizes, conv.group).group):
-            # The stack of a constant can be made once, when the program is traced.
-            kernel, conv = conv.expand(kernel), conv._replace(stack=None, group=None)
+    if not isinstance(kernel, jax.core.Tracer) and layer.makes_stack(len(x)):
+        # The stack of a constant can be made once, when the program is traced.
+        kernel, conv = conv.expand(kernel), conv._replace(stack=None, group=None)
     # The default precision is that of this call, which may be over when the program is lowered.
     default = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     precision = conv.precision or default or lax.Precision.DEFAULT
     conv = conv._replace(precision=tuple(precision) if isinstance(precision, list) else precision)
-    layer = Layer(conv, kernel.shape, x.shape[3], fan_out)
+    layer = layer._replace(conv=conv, kernel_shape=kernel.shape)
     if staging.active.value:
         return lowerings.tuned(x, kernel, layer, delay=False)
     return _conv_p.bind(x, kernel, layer=layer)

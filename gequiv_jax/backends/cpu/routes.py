@@ -88,10 +88,10 @@ class Fourier(Route):
     """Each patch, transformed over the group, times a matrix for each representation."""
 
     @staticmethod
-    def prepare(plan: Plan, kernel: Array, adjoint: bool = False) -> list[Array]:
-        """The spectrum of a base kernel, or if `adjoint` that of its transposed convolution."""
+    def prepare(plan: Plan, kernel: Array) -> list[Array]:
+        """The spectrum of the base kernel."""
         assert plan.group
-        return fourier.spectrum(kernel, plan.group, adjoint)
+        return fourier.spectrum(kernel, plan.group, plan.adjoint)
 
     def chunk(self, strips: Array, prepared: list[Array]) -> Found:
         group, y, change = self.plan.group, None, None

@@ -25,14 +25,12 @@ def correlate(
     """The convolution of `x` if `output`, and the kernel's gradient if given a `cotangent`.
 
     `ready` is a zero that exists only once the inputs do. Without it, XLA would fill the buffers
-    of all layers at the start of a step. `group` and `adjoint` are for `routes.Fourier`.
+    of all layers at the start of a step. `group` and `adjoint` are as in `plans.Plan`.
     """
     fan_out = kernel.shape[-1 - adjoint] * (group.order if group else 1)
     sizes = axes, len(x), x.shape[3], fan_out, group
-    plan = plans.choose(*sizes)
+    plan = plans.choose(*sizes)._replace(adjoint=adjoint)
     prepare = functools.partial(routes.of(plan).prepare, plan)
-    if adjoint:
-        prepare = functools.partial(routes.Fourier.prepare, plan, adjoint=True)
     if cotangent is None:
         return _in_rounds(x, prepare(kernel), None, ready, sizes, output)
     prepared, pull_back = jax.vjp(prepare, kernel)
@@ -77,8 +75,8 @@ def _in_rounds(
     else:
         shape = rounds * lanes * size * plan.rows.tile, axes[1].outputs, plan.fan_out
         y = jnp.full(shape, ready) if output else None
-        zeros = jax.tree.map(lambda a: jnp.full_like(a, ready), prepared)
-        dw = None if cotangent is None else zeros
+        summed = None if cotangent is None else prepared
+        dw = jax.tree.map(lambda a: jnp.full_like(a, ready), summed)
         y, dw = lax.fori_loop(0, rounds, accumulate, (y, dw))
     if y is not None:
         y = y[: len(x) * plan.tiles[0] * plan.rows.tile]
