@@ -40,11 +40,11 @@ class Axis(NamedTuple):
         )
 
 
-Axes = tuple[Axis, Axis]
+Axes = tuple[Axis, ...]
 
 
 class Convolution(NamedTuple):
-    """A correlation of `[N, H, W, Ci]` with `[kh, kw, Ci / groups, Co]`.
+    """A correlation of `[N, H, W, Ci]` with `[kh, kw, Ci / groups, Co]`, or of volumes likewise.
 
     With a `stack`, a hashable linear function, that kernel is `stack(kernel)`. A backend can then
     choose when it is made. With a `group`, the kernel is a base kernel `[k, k, G, Ci, Co]` whose

@@ -37,7 +37,5 @@ def blocks(group: Group) -> tuple[Blocks, ...]:
 
 def turned_taps(group: Group, size: int) -> np.ndarray:
     """`[G, size * size]`: the tap to which each element moves each tap of a square kernel."""
-    taps, moved = np.arange(size * size).reshape(size, size), []
-    for mirrored, degrees in map(group.decompose, group.inverses):
-        moved.append(np.rot90(taps[:, :: 1 - 2 * mirrored], int(degrees // 90)).ravel())
-    return np.stack(moved)
+    taps = np.arange(size * size).reshape(size, size)
+    return np.stack([group.move_pixels(taps, g, 0).ravel() for g in group.inverses])

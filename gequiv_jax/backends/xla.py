@@ -12,6 +12,7 @@ from gequiv_jax.backends.convolution import Convolution
 
 def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     """XLA's own convolution."""
+    space = "DHW"[-len(conv.axes) :]
     return lax.conv_general_dilated(
         x,
         conv.expand(kernel),
@@ -19,7 +20,7 @@ def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
         padding=[(axis.before, axis.after) for axis in conv.axes],
         lhs_dilation=[axis.spread for axis in conv.axes],
         rhs_dilation=[axis.dilation for axis in conv.axes],
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
         feature_group_count=conv.groups,
         precision=conv.precision,
     )

@@ -42,7 +42,7 @@ _INPUTS: list[Flag] = [
         "factor from the images' values to training's; 1 takes them as they are",
     ),
     ("resize", bool, "accept images far larger or smaller than those of training"),
-    ("axes", str, "where unlabelled bands lie: CYX, YXC"),
+    ("axes", str, "where unlabelled bands lie: CYX, YXC; ZYX for volumes"),
     _UNFINISHED,
     _VIEWS,
 ]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gequiv_jax import shapes
-from gequiv_jax.data import limits, masks, pixels, targets
+from gequiv_jax.data import limits, masks, pixels, targets, volumes
 from gequiv_jax.data.dataset import Part, Source
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.splitting import role
@@ -27,17 +27,31 @@ def _reading(what: Any) -> Iterator[None]:
 
 
 def as_images(x: np.ndarray, reading: Reading) -> np.ndarray:
-    """Grey `[N, H, W]`, or a batch with the `reading`'s axes, as standard `[N, H, W, C]`."""
-    if x.ndim not in (3, 4) or not x.size:
-        raise ValueError(f"Expected images [N, H, W] or [N, H, W, C], got shape {x.shape}.")
-    if x.ndim == 3:
+    """Grey `[N, H, W]`, or a batch with the `reading`'s axes, as standard `[N, H, W, C]`.
+
+    With the axes "ZYX" they are volumes, which have a depth axis too.
+    """
+    dims = 3 if reading.axes == "ZYX" else 2
+    if x.ndim - dims not in (1, 2) or not x.size:
+        kind, space = "images" if dims == 2 else "volumes", shapes.spatial(dims)
+        raise ValueError(f"Expected {kind} [N, {space}] or [N, {space}, C], got shape {x.shape}.")
+    if x.ndim == dims + 1:
         x = x[..., None]
     elif reading.axes == "CYX":
         x = x.transpose(0, 2, 3, 1)
     elif reading.axes is None and pixels.bands_may_lead(x.shape[1:]):
         raise pixels.ambiguous(x.shape[1:])
-    limits.check_image(*x.shape[1:3])
-    return pixels.standard(x, reading.nodata)
+    if dims == 3 and x.shape[3] in (1, 3) and min(x.shape[1:3]) > pixels.FEW_BANDS:
+        raise ValueError(f"Expected volumes, got {x.shape[:4]}, which look like flat images.")
+    if dims == 3 and x.shape[1] <= pixels.FEW_BANDS < x.shape[4]:
+        raise ValueError(f"Expected volumes with their channels last, got shape {x.shape}.")
+    limits.check_image(x.shape[1:-1])
+    x = pixels.standard(x, reading.nodata)
+    return _stacked(list(map(pixels.relative, x))) if dims == 3 and reading.relative else x
+
+
+def _stacked(images: list[np.ndarray]) -> np.ndarray:
+    return np.ma.stack(images) if any(map(np.ma.is_masked, images)) else np.stack(images)
 
 
 def _as_labels(y: np.ndarray) -> np.ndarray:
@@ -45,17 +59,18 @@ def _as_labels(y: np.ndarray) -> np.ndarray:
         raise ValueError("expected a label for each image, got one value")
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise ValueError("its labels include NaN or infinity")
-    y = y[..., 0] if y.ndim in (2, 4) and y.shape[-1] == 1 else y
+    y = y[..., 0] if y.ndim in (2, 4, 5) and y.shape[-1] == 1 else y
     return np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y
 
 
 def _with_targets(parts: dict[str, Part], origin: Any, request: Request) -> Source:
     """The source of parts whose labels are as the arrays have them."""
-    labels = (parts.get("train") or next(iter(parts.values()))).labels
+    first = parts.get("train") or next(iter(parts.values()))
+    labels, dims = first.labels, first.image(0).ndim - 1
     if labels.ndim > 2:
         request.refuse_for(origin, "masks", ("segment",), "masks")
         readers = {
-            name: lambda row, y=part.labels: masks.as_mask(y[row], f"mask {row} in {origin}")
+            name: lambda row, y=part.labels: masks.as_mask(y[row], f"mask {row} in {origin}", dims)
             for name, part in parts.items()
         }
         return masks.with_masks(parts, readers, request.masks, origin)
@@ -72,15 +87,18 @@ def _with_targets(parts: dict[str, Part], origin: Any, request: Request) -> Sour
     return Source(parts, task=task, names=("value",) if names == ["value_0"] else names)
 
 
-def _keys(arrays: Mapping[str, Any], origin: Any) -> dict[str, str]:
-    """What follows `x_` and `y_` in the names of each split's arrays."""
-    found: dict[str, str] = {}
-    for key in dict.fromkeys(name[2:] for name in arrays if name.lower().startswith(("x_", "y_"))):
+def _keys(arrays: Mapping[str, Any], origin: Any) -> dict[str, tuple[str, str]]:
+    """The names of each split's two arrays: `x_train` and `y_train`, or as MedMNIST has them."""
+    found: dict[str, tuple[str, str]] = {}
+    ours = [name[2:] for name in arrays if name.lower().startswith(("x_", "y_"))]
+    theirs = [key for name in arrays if (key := name.removesuffix("_images")) != name and role(key)]
+    for key in dict.fromkeys(ours or theirs):
+        pair = (f"x_{key}", f"y_{key}") if ours else (f"{key}_images", f"{key}_labels")
         if (name := role(key)) is None:
             raise ValueError(f"x_{key} in {origin} names no split. Use x_train, x_val and x_test.")
-        if found.setdefault(name, key) != key:
-            raise ValueError(f"Both x_{found[name]} and x_{key} in {origin} name one split.")
-    return found or {"train": "train"}
+        if found.setdefault(name, pair) != pair:
+            raise ValueError(f"Both {found[name][0]} and {pair[0]} in {origin} name one split.")
+    return found or {"train": ("x_train", "y_train")}
 
 
 def from_arrays(
@@ -88,12 +106,14 @@ def from_arrays(
 ) -> Source:
     """A source from any of the pairs `x_train` and `y_train`, `x_val`, `y_val`, and so on."""
     parts, others = {}, set(arrays)
-    for name, key in _keys(arrays, origin).items():
-        x, y = f"x_{key}", f"y_{key}"
+    for name, (x, y) in _keys(arrays, origin).items():
         if x not in arrays or y not in arrays:
             raise ValueError(f"Expected {x} and {y} in {origin}, found {', '.join(arrays)}.")
         with _reading(f"{x} in {origin}"):
-            images = as_images(np.asarray(arrays[x]), reading)
+            if (stored := np.asarray(arrays[x])).ndim == 5:
+                reading = dataclasses.replace(reading, axes="ZYX")
+            reading = volumes.settled(reading, ())
+            images = as_images(stored, reading)
             declared = reading.nodata == "nan" or not np.ma.is_masked(images)
             if not declared and not np.isfinite(np.ma.getdata(images)).all():
                 raise ValueError(

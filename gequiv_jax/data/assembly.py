@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from gequiv_jax import shapes
 from gequiv_jax.data import splitting, targets
 from gequiv_jax.data.dataset import SPLITS, Dataset, Part, Source, Split, Stream
 from gequiv_jax.data.fitting import Surveys, fitted
@@ -100,11 +101,12 @@ def surveyed(source: Source) -> Surveys:
     """Reads every image once, and refuses one whose mask has another size."""
     surveys = {name: survey(part) for name, part in source.parts.items()}
     for name, part in source.parts.items() if source.task == "segment" else ():
-        for row in np.flatnonzero((surveys[name].shapes[:, :2] != part.labels[:, :2]).any(1)):
-            sizes = *surveys[name].shapes[row, :2], *part.labels[row, :2]
-            raise ValueError(
-                "{} is {}x{}, and its mask {}x{}.".format(source.name(name, int(row)), *sizes)
-            )
+        for row, sizes in enumerate(
+            zip(surveys[name].shapes[:, :-1], part.labels[:, :-2], strict=True)
+        ):
+            if not np.array_equal(*sizes):
+                image, mask = map(shapes.as_text, sizes)
+                raise ValueError(f"{source.name(name, row)} is {image}, and its mask {mask}.")
     return surveys
 
 

@@ -20,13 +20,13 @@ CONTRAST, BRIGHTNESS_SHIFT = 2.5, 0.2
 
 
 def _center_of_brightness(image: Array, pixels: Array, darkest: Array) -> Array:
-    mass = (image - darkest).sum(-1)
+    mass = (image - darkest).sum(-1).reshape(-1, *image.shape[-3:-1]).sum(0)
     return (mass * pixels).sum((1, 2), keepdims=True) / jnp.maximum(mass.sum(), 1e-6)
 
 
 def _warp(key: Array, image: Array, kinds: Sequence[str]) -> Array:
     """Rotation, stretch and elastic bending, with one interpolation for all three."""
-    size, keys = image.shape[:2], jax.random.split(key, 3)
+    size, keys = image.shape[-3:-1], jax.random.split(key, 3)
     pixels = jnp.stack(jnp.meshgrid(*(jnp.arange(n) - (n - 1) / 2 for n in size), indexing="ij"))
     grid = pixels
     if "elastic" in kinds:
@@ -46,7 +46,10 @@ def _warp(key: Array, image: Array, kinds: Sequence[str]) -> Array:
     rows, columns = turned(grid)
     if "recenter" in kinds:
         trial = groups.warp(image, rows, columns, "reflect")
-        old, new = (_center_of_brightness(x, pixels, image.min((0, 1))) for x in (image, trial))
+        old, new = (
+            _center_of_brightness(x, pixels, image.min(range(image.ndim - 1)))
+            for x in (image, trial)
+        )
         down, right = turned(new)
         rows, columns = rows + down - old[0], columns + right - old[1]
     return groups.warp(image, rows, columns, "reflect").astype(image.dtype)
@@ -59,7 +62,7 @@ def augment(
 
     Args:
         key: A random key. An image's draw depends on it and on the image's place alone.
-        images: Normalised images `[N, H, W, C]`.
+        images: Normalised images `[N, H, W, C]`, or volumes, whose slices all warp alike.
         kinds: "crop" pads by 4 zeros and crops back, "flip" mirrors left and right, "rotate" turns
             by any angle, "affine" stretches and shifts slightly, and "elastic" bends slightly.
             "recenter" undoes the shift of the centre of brightness that those two cause, for
@@ -77,11 +80,12 @@ def augment(
         if {"rotate", "affine", "elastic"} & set(kinds):
             image = _warp(keys[0], image, kinds)
         if "crop" in kinds:
-            top, left = jax.random.randint(keys[1], (2,), 0, 2 * CROP_PADDING + 1)
-            padded = jnp.pad(image, [(CROP_PADDING,) * 2] * 2 + [(0, 0)])
-            image = lax.dynamic_slice(padded, (top, left, 0 * top), image.shape)
+            dims = image.ndim - 1
+            corner = jax.random.randint(keys[1], (dims,), 0, 2 * CROP_PADDING + 1)
+            padded = jnp.pad(image, [(CROP_PADDING,) * 2] * dims + [(0, 0)])
+            image = lax.dynamic_slice(padded, (*corner, 0 * corner[0]), image.shape)
         if "flip" in kinds:
-            image = jnp.where(jax.random.bernoulli(keys[2]), image[:, ::-1], image)
+            image = jnp.where(jax.random.bernoulli(keys[2]), image[..., ::-1, :], image)
         if "brightness" in kinds:
             gain, shift = jax.random.uniform(jax.random.fold_in(key, 3), (2,), image.dtype, -1, 1)
             image = image * CONTRAST**gain + BRIGHTNESS_SHIFT * shift

@@ -20,7 +20,7 @@ def levels(images: np.ndarray) -> np.ndarray:
     The peak is the magnitude that several rows and several columns reach, so that a hot pixel or
     a hot line does not set it. It is 0 for a blank image.
     """
-    values = np.ma.filled(images, 0)
+    values = np.ma.filled(images, 0).reshape(len(images), -1, *images.shape[-2:])
     flat = values.reshape(len(values), -1)
     sizes = values if values.dtype.kind == "u" else np.abs(values)
     lines = sizes.reshape(*sizes.shape[:2], -1).max(2), sizes.max(1).max(2)

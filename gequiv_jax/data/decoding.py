@@ -1,9 +1,8 @@
 """Image files to arrays: pictures as a viewer shows them, and measurements as they are."""
 
-import contextlib
 import io
 import os
-from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 import imagecodecs
@@ -11,20 +10,17 @@ import netpbmfile
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from gequiv_jax.data import limits, pixels
-from gequiv_jax.data.pixels import Axes, ReadAs, Reading
+from gequiv_jax.data import formats, limits, pixels, volumes
+from gequiv_jax.data.pixels import Axes, ReadAs, Reading, naming
 from gequiv_jax.data.tiff import read_tiff
 
-SUFFIXES = {
-    ".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm",
-}  # fmt: skip
 _PNG_DEPTH_BYTE = 24
 
 
 def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool, raw: bool) -> np.ndarray:
     """What Pillow reads, and the 16-bit PNG and PPM files that it would cut to 8 bits."""
     with Image.open(stream) as image:
-        limits.check_image(image.height, image.width)
+        limits.check_image((image.height, image.width))
         if getattr(image, "n_frames", 1) > 1 and image.format != "MPO" and not as_viewer:
             raise ValueError("it has several frames; save one, or pass --read_as=picture")
         if image.format == "PNG" and header[_PNG_DEPTH_BYTE] == 16:
@@ -48,20 +44,15 @@ def _read_picture(stream: BinaryIO, header: bytes, as_viewer: bool, raw: bool) -
         return np.atleast_3d(np.asarray(shown.convert(mode)))
 
 
-@contextlib.contextmanager
-def naming(file: object) -> Iterator[None]:
-    """Decoders raise many types of error, and none names the file."""
-    try:
-        yield
-    except Exception as error:
-        raise ValueError(f"Cannot read the image {file}: {error}.") from error
-
-
 def decode(file: str | os.PathLike[str] | bytes, reading: Reading, raw: bool = False) -> np.ndarray:
     """The image at a path, or in a file's content, as `pixels.standard` gives it.
 
     If `raw`, a picture's palette and transparency are not applied.
     """
+    if not isinstance(file, bytes) and reading.axes == "ZYX":
+        return volumes.read(Path(file), reading)
+    if not isinstance(file, bytes) and formats.suffix(Path(file)) in formats.NIFTI:
+        raise ValueError(f"Expected a flat image, but {file} is a volume.")
     with (
         naming("in a record" if isinstance(file, bytes) else file),
         io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb") as stream,
@@ -89,7 +80,8 @@ def read_image(
 
     Args:
         path: A JPEG, PNG, TIFF, BMP, WebP, GIF, PGM or PPM file.
-        axes: "CYX" or "YXC", for a TIFF whose third axis is not marked as its bands.
+        axes: "CYX" or "YXC", for a TIFF whose third axis is not marked as its bands. "ZYX" reads
+            a TIFF stack or a NIfTI file as a volume `[D, H, W, C]`, in its own voxels.
         read_as: "bands" or "picture", to overrule what a TIFF's content suggests.
         nodata: The value that marks missing pixels, "auto" for the usual ones, or "none".
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from gequiv_jax import shapes
 from gequiv_jax.data.brightness import Brightness, full_scale
 from gequiv_jax.data.dataset import Source
 from gequiv_jax.data.preprocessing import Preprocessing
@@ -13,6 +14,8 @@ from gequiv_jax.data.survey import Survey
 DEFAULT_SIDE = 128
 # A segmenter takes images whole if all have one size up to the first, and else tiles of the second.
 WHOLE_SIDE, TILE_SIDE = 512, 256
+# Volumes are shrunk to the voxels of this cube. Their tiles have one of these sides, if it fits.
+VOLUME_SIDE, VOLUME_TILES = 64, (32, 64)
 Surveys = Mapping[str, Survey]
 
 
@@ -20,7 +23,7 @@ def _channels(source: Source, surveys: Surveys) -> int:
     examples = {
         int(count): source.name(split, row)
         for split, found in surveys.items()
-        for count, row in zip(*np.unique(found.shapes[:, 2], return_index=True), strict=True)
+        for count, row in zip(*np.unique(found.shapes[:, -1], return_index=True), strict=True)
     }
     if len(examples) > 1 and set(examples) != {1, 3}:
         listed = ", ".join(f"{count} in {name}" for count, name in examples.items())
@@ -43,14 +46,29 @@ def _size(surveys: Surveys, image_size: int | None, shrink: bool) -> tuple[int, 
     return height, width
 
 
-def _tile(sizes: np.ndarray, image_size: int | None) -> tuple[int, int]:
+def _tile(sizes: np.ndarray) -> tuple[int, int]:
     """A segmenter's tile, for training images of these distinct sizes."""
-    if image_size:
-        raise ValueError("Masks are learnt at full resolution, so image_size does not apply.")
     if len(sizes) == 1 and sizes.max() <= WHOLE_SIDE:
         return int(sizes[0, 0]), int(sizes[0, 1])
     side = int(min(TILE_SIDE, sizes.max()))
     return side, side
+
+
+def _volume_size(
+    surveys: Surveys, cubes: bool, image_size: int | None, dense: bool
+) -> tuple[tuple[int, ...], float]:
+    """A canvas that holds every volume, or a segmenter's tile; and how far volumes shrink."""
+    sizes, turning = np.vstack([s.shapes[:, :-1] for s in surveys.values()]), slice(1 - cubes, 3)
+    if dense:
+        size = np.median(surveys["train"].shapes[:, :-1], 0)
+        size[turning] = size[turning].min()
+        small, large = VOLUME_TILES
+        return tuple(int(min(n, large if n > 1.5 * large else small)) for n in size), 0
+    size = surveys["train"].shapes[:, :-1].max(0)
+    if np.ptp(sizes, axis=0).any():
+        size[turning] = size[turning].max()
+    step = size.min() / image_size if image_size else max(1, shapes.mean_side(size) / VOLUME_SIDE)
+    return tuple(max(1, round(n / step)) for n in size), float(step)
 
 
 def _with_gains(
@@ -75,23 +93,31 @@ def fitted(
     train, channels = surveys["train"], _channels(source, surveys)
     dtype = np.result_type(*set(train.dtypes.tolist())).name
     brightness = Brightness.of(train.levels[train.dtypes == dtype])
-    sides = np.sqrt(train.shapes[:, :2].prod(1))
-    sizes, reading = np.unique(train.shapes[:, :2], axis=0), source.reading
+    areas, reading = train.shapes[:, :-1].prod(1), source.reading
+    sizes = np.unique(train.shapes[:, :-1], axis=0)
+    sides = list(map(shapes.mean_side, sizes.tolist()))
     if channels in (2, 4):  # so that a last band that happens to look like a cut-out is kept
         reading = dataclasses.replace(reading, read_as="bands")
     dense, files = source.task == "segment", callable(source.parts["train"].images)
+    if dense and image_size:
+        raise ValueError("Masks are learnt at full resolution, so image_size does not apply.")
+    if sizes.shape[1] == 3:
+        size, step = _volume_size(surveys, bool(reading.cubes), image_size, dense)
+    else:
+        size, step = _tile(sizes) if dense else _size(surveys, image_size, files), 0
     found = Preprocessing(
-        (*(_tile(sizes, image_size) if dense else _size(surveys, image_size, files)), channels),
+        (*size, channels),
         dtype,
         full_scale(dtype, brightness),
         fit="tiles" if dense else "contain",
         reading=reading,
         brightness=brightness,
-        native=(int(sizes[0, 0]), int(sizes[0, 1])) if len(sizes) == 1 and not dense else None,
-        sides=(float(sides.min()), float(sides.max())),
+        native=tuple(sizes[0].tolist()) if len(sizes) == 1 and not dense else None,
+        sides=(min(sides), max(sides)),
+        least_step=step,
     )
     for split, seen in () if image_size else surveys.items():
-        for row in np.unique(seen.shapes[:, :2], axis=0, return_index=True)[1]:
+        for row in np.unique(seen.shapes[:, :-1], axis=0, return_index=True)[1]:
             found.check_size(tuple(seen.shapes[row]), source.name(split, row), "--image_size")
     found = _with_gains(found, source, surveys, scale)
 
@@ -99,7 +125,7 @@ def fitted(
     gains, totals = np.array([by_type[name] for name in train.dtypes]), np.zeros((3, channels))
     for row in rows:
         # Every image weighs the same, whatever its size.
-        totals += train.moments[row] * gains[row] ** np.arange(3)[:, None] / sides[row] ** 2
+        totals += train.moments[row] * gains[row] ** np.arange(3)[:, None] / areas[row]
     if not totals[0].all():
         raise ValueError(f"Band {totals[0].argmin() + 1} is missing in every training image.")
     mean = totals[1] / totals[0]

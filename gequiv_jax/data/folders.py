@@ -2,14 +2,15 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from gequiv_jax.data import formats, volumes
 from gequiv_jax.data.dataset import Part, Source
-from gequiv_jax.data.decoding import SUFFIXES, decode
+from gequiv_jax.data.decoding import decode
 from gequiv_jax.data.pairs import paired, read_pairs
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.splitting import role
@@ -34,22 +35,27 @@ def _visible(path: Path) -> bool:
     )
 
 
-def list_files(folder: Path, above: frozenset[Path] = frozenset(), strict: bool = True) -> Listing:
-    """Lists a folder at any depth. Links are followed, but not back to a folder `above`.
+def _files(folder: Path, above: frozenset[Path], strict: bool) -> Iterator[Path]:
+    """The files at any depth. Links are followed, but not back to a folder `above`."""
+    above |= {folder.resolve()}
+    for path in sorted(filter(_visible, folder.iterdir())):
+        if path.is_dir():
+            yield from () if path.resolve() in above else _files(path, above, strict)
+        elif strict and not path.exists() and formats.suffix(path) in ("", *formats.SUFFIXES):
+            raise FileNotFoundError(f"The link {path} leads to {os.readlink(path)}, which is gone.")
+        else:
+            yield path
+
+
+def list_files(folder: Path, strict: bool = True) -> Listing:
+    """Lists a folder at any depth. Of NIfTI files and pictures, the fewer are passed over.
 
     If `strict`, a dangling link that may have led to images is refused.
     """
-    found, above = Listing([], []), above | {folder.resolve()}
-    for path in sorted(filter(_visible, folder.iterdir())):
-        if path.is_dir():
-            below = Listing([], []) if path.resolve() in above else list_files(path, above, strict)
-            found.images.extend(below.images)
-            found.others.extend(below.others)
-        elif strict and not path.exists() and path.suffix.lower() in ("", *SUFFIXES):
-            raise FileNotFoundError(f"The link {path} leads to {os.readlink(path)}, which is gone.")
-        else:
-            (found.images if path.suffix.lower() in SUFFIXES else found.others).append(path)
-    return found
+    suffixes = {file: formats.suffix(file) for file in _files(folder, frozenset(), strict)}
+    kinds = formats.NIFTI, formats.PICTURES
+    taken = *formats.TIFF, *max(kinds, key=lambda kind: sum(s in kind for s in suffixes.values()))
+    return Listing(*([f for f, s in suffixes.items() if (s in taken) == x] for x in (True, False)))
 
 
 def _by_subfolder(folder: Path, files: Sequence[Path]) -> dict[Path, list[Path]]:
@@ -130,6 +136,7 @@ def read_folder(folder: Path, reading: Reading, request: Request) -> Source:
             return read_pairs(folder, pairing, reading, request)
         files, masks = pairing.images, sorted(set(files) - set(pairing.images))
     request.refuse_for(folder, "folders of classes", ("classify",))
+    reading = volumes.settled(reading, files)
     parts = {
         name: _part(
             top, [f for f in files if top in f.parents], reading, training and name == "train"

@@ -1,21 +1,27 @@
 """Limits on what a file may ask for, checked from its header before anything is decoded."""
 
+import math
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
-MAX_PIXELS = 100_000_000
+from gequiv_jax import shapes
+
+MAX_PIXELS, MAX_VOXELS = 100_000_000, 300_000_000
 MAX_IMAGE_BYTES = 2 * 2**30
 MAX_ARCHIVE_BYTES = 16 * 2**30
 MAX_SCENE_PIXELS = 1_000_000_000
 MAX_TABLE_BYTES = 2**28
 
 
-def check_image(height: int, width: int, size_in_bytes: int = 0) -> None:
-    """Refuses an image past the limits."""
-    if height * width > MAX_PIXELS or size_in_bytes > MAX_IMAGE_BYTES:
+def check_image(size: Sequence[int], size_in_bytes: int = 0) -> None:
+    """Refuses an image, or a volume, past the limits."""
+    most = MAX_PIXELS if len(size) == 2 else MAX_VOXELS
+    if math.prod(size) > most or size_in_bytes > MAX_IMAGE_BYTES:
+        remedy = "predict --tile takes a larger TIFF" if len(size) == 2 else "cut it into parts"
         raise ValueError(
-            f"an image of {height}x{width} is past the limit of {MAX_PIXELS // 10**6} megapixels "
-            f"and {MAX_IMAGE_BYTES >> 30} GiB; predict --tile takes a larger TIFF"
+            f"an image of {shapes.as_text(size)} is past the limit of {most // 10**6} megapixels "
+            f"and {MAX_IMAGE_BYTES >> 30} GiB; {remedy}"
         )
 
 

@@ -38,16 +38,16 @@ def _packed(rgb: np.ndarray) -> np.ndarray:
     return rgb.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
 
 
-def as_mask(values: np.ndarray, what: Any) -> Mask:
-    """An array `[H, W]` or `[H, W, C]` of whole numbers or of colours."""
-    values = np.atleast_3d(np.ma.filled(values, 0))
-    if values.shape[2] == 4 and values.dtype == np.uint8:
+def as_mask(values: np.ndarray, what: Any, dims: int = 2) -> Mask:
+    """An array `[H, W]` or `[H, W, C]` of whole numbers or of colours, or a volume of such."""
+    values = np.ma.filled(values, 0).reshape(*values.shape[:dims], -1)
+    if values.shape[-1] == 4 and values.dtype == np.uint8:
         values = values[..., :3] * (values[..., 3:] > 0)
     if (values == values[..., :1]).all():
         values = values[..., 0]
-    elif values.shape[2] == 3 and values.dtype == np.uint8:
+    elif values.shape[-1] == 3 and values.dtype == np.uint8:
         return Mask(_packed(values), True)
-    if values.ndim != 2 or (values != np.rint(values)).any() or values.min() < 0:
+    if values.ndim != dims or (values != np.rint(values)).any() or values.min() < 0:
         raise ValueError(
             f"Expected one whole number of 0 or more, or one colour, for each pixel of {what}."
         )
@@ -142,7 +142,7 @@ def with_masks(
 ) -> Source:
     """A source for segmentation, after one look at every mask.
 
-    Its masks have class numbers, or objects' numbers. Its labels are each mask's height and width,
+    Its masks have class numbers, or objects' numbers. Its labels are each mask's size,
     its number of objects, and their median area.
     """
     with ThreadPoolExecutor(4) as pool:

@@ -6,7 +6,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from gequiv_jax.data.decoding import SUFFIXES
+from gequiv_jax.data import formats
 from gequiv_jax.data.folders import list_files
 
 
@@ -35,7 +35,7 @@ class Finder:
         found = collections.defaultdict(list)
         for file in list_files(self.folder, strict=False).images:
             *above, name = _parts(str(file))
-            stem = name.rpartition(".")[0]
+            stem = formats.stem(Path(name))
             for spelling in {name, stem, f"\0{_bare(stem)}"}:
                 for start in range(len(above) + 1):
                     found[(*above[start:], spelling)].append(file)
@@ -44,7 +44,7 @@ class Finder:
     def __call__(self, name: str) -> list[Path]:
         """The files that fit best: none, one, or several that the name cannot tell apart."""
         path = self.folder / name.replace("\\", "/")
-        if path.suffix.lower() in SUFFIXES and os.path.isfile(path):
+        if formats.suffix(path) in formats.SUFFIXES and os.path.isfile(path):
             return [path]
         *above, last = _parts(name) or ("",)
         for spelling in last, f"\0{_bare(last)}":

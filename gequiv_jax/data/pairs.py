@@ -8,15 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from gequiv_jax.data import masks
+from gequiv_jax.data import formats, masks, volumes
 from gequiv_jax.data.dataset import SPLITS, Part, Source
 from gequiv_jax.data.decoding import decode
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.splitting import role
 from gequiv_jax.data.targets import Request
 
-_MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|labels?|annotations?|gt|ground_?truths?)", re.I)
-_IMAGE_FOLDER = re.compile(r"(.*[_ -])?(images?|imgs?)", re.I)
+_MASK_FOLDER = re.compile(
+    r"(.*[_ -])?(masks?|labels?|annotations?|gt|ground_?truths?)(?:Tr)?", re.I
+)
+_IMAGE_FOLDER = re.compile(r"(.*[_ -])?(images?|imgs?)(?:Tr)?", re.I)
 _MASK_SUFFIX = re.compile(r"[_-](cp_masks|masks?|labels?|seg|gt)$", re.I)
 _IMAGE_SUFFIX = re.compile(r"[_-](images?|img)$", re.I)
 
@@ -54,13 +56,13 @@ def paired(folder: Path, files: Sequence[Path]) -> Pairing:
 
     def place(file: Path) -> tuple[tuple[str, ...], bool]:
         """What an image and its mask have in common, and whether this is the mask."""
-        parts, is_mask = list(below[file]), bool(_MASK_SUFFIX.search(file.stem))
+        parts, is_mask = list(below[file]), bool(_MASK_SUFFIX.search(formats.stem(file)))
         for depth, name in enumerate(below[file]):
             found = _MASK_FOLDER.fullmatch(name) or _IMAGE_FOLDER.fullmatch(name)
             prefix = (found[1] or "").lower() if found else ""
             if found and len(kinds[(*below[file][:depth], prefix)]) == 2:
                 parts[depth], is_mask = f"{prefix}/", found.re is _MASK_FOLDER
-        stem = _MASK_SUFFIX.sub("", file.stem) if is_mask else file.stem
+        stem = _MASK_SUFFIX.sub("", formats.stem(file)) if is_mask else formats.stem(file)
         return (*parts, _IMAGE_SUFFIX.sub("", stem).casefold()), is_mask
 
     places, by_key = {file: place(file) for file in files}, collections.defaultdict(list)
@@ -106,14 +108,20 @@ def read_pairs(folder: Path, pairing: Pairing, reading: Reading, request: Reques
             f"{len(pairing.images):,} images have one. To learn those masks pass --task=segment, "
             "or to learn the folders' names, --task=classify."
         )
-    splits = _splits(folder, list(pairs))
+    splits, reading = _splits(folder, list(pairs)), volumes.settled(reading, list(pairs))
     files = {name: [f for f in pairs if splits[f] == name] for name in SPLITS}
     parts = {
         name: Part(lambda row, s=some: decode(s[row], reading), np.zeros(len(some)), some)  # type: ignore[misc]
         for name, some in files.items()
         if some
     }
-    readers = {n: lambda row, n=n: masks.read_mask(pairs[files[n][row]]) for n in parts}
+
+    def mask_of(image: Path) -> masks.Mask:
+        if reading.axes != "ZYX":
+            return masks.read_mask(pairs[image])
+        return masks.as_mask(volumes.read_mask(pairs[image], image, reading), pairs[image], 3)
+
+    readers = {n: lambda row, n=n: mask_of(files[n][row]) for n in parts}
     source = masks.with_masks(parts, readers, request.masks, folder)
     notes = (f"Passed over {len(bare):,} images with no mask, such as {bare[0]}.",) if bare else ()
     return dataclasses.replace(source, reading=reading, notes=notes)

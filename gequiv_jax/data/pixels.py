@@ -1,21 +1,26 @@
 """What stored values mean: which axis holds the bands, and which values are missing.
 
-An image inside this package is `[H, W, C]` of uint8, uint16 or float32. If some of its values are
-missing it is a masked array, which keeps its type.
+An image inside this package is `[H, W, C]` of uint8, uint16 or float32, and a volume is
+`[D, H, W, C]`. If some of its values are missing it is a masked array, which keeps its type.
 """
 
+import contextlib
 import dataclasses
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-Axes = Literal["YXC", "CYX"]
+Axes = Literal["YXC", "CYX", "ZYX"]
 ReadAs = Literal["auto", "bands", "picture"]
 
 # An axis of at most this length, with no label, is taken for bands.
 FEW_BANDS = 4
 # Signed and float data mark missing values with these by convention, often with no tag.
 _SENTINELS, _HUGE = (-9999, -32768), 1e30
+# The share of a volume's values, in percent, that do not pass its peak.
+PEAK_PERCENTILE = 99
+_MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "micron": 1e-3, "cm": 10, "m": 1000, "meter": 1000}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,16 +29,25 @@ class Reading:
 
     Attributes:
         axes: Where the bands of a three-dimensional array lie, if its file does not say.
-            "stored" takes a TIFF's pages, and an array's last axis.
+            "stored" takes a TIFF's pages, and an array's last axis. "ZYX" says that the data are
+            volumes.
         read_as: "bands" takes a TIFF's samples as they are stored. "picture" shows any file as a
             viewer does, with its transparency and look-up table. "auto" tells by the file.
         nodata: The value that marks missing pixels, as text. "auto" stands for the file's own
             tag, NaN, -9999, -32768 and magnitudes past 1e30; "none" for NaN alone.
+        relative: Whether each volume is divided by its own `peak`. None leaves it to the data.
+        cubes: Whether voxels are made cubes, or only square in a slice. The group decides, or else
+            the data.
+        spacing: The voxel's sides in millimetres that volumes are resampled to. It is empty if the
+            training files gave none, and None before those are seen.
     """
 
     axes: Axes | Literal["stored"] | None = None
     read_as: ReadAs = "auto"
     nodata: str = "auto"
+    relative: bool | None = None
+    cubes: bool | None = None
+    spacing: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -42,6 +56,46 @@ class Reading:
             raise ValueError(
                 f"Expected nodata to be auto, none or a number, got {self.nodata!r}."
             ) from None
+
+
+class Geometry(NamedTuple):
+    """A volume's `(D, H, W)`, its voxel's sides in millimetres if known, and its place if known."""
+
+    size: tuple[int, ...]
+    spacing: tuple[float, ...]
+    affine: np.ndarray | None = None
+
+
+@contextlib.contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Decoders raise many types of error, and none names the file."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"Cannot read the image {file}: {error}.") from error
+
+
+def millimetres(unit: str) -> float:
+    """The length of a file's unit. One that is not known counts as a millimetre."""
+    for micro in "\\u00B5", "\u00b5", "\u03bc":
+        unit = unit.replace(micro, "u")
+    return _MILLIMETRES.get(unit.lower().removesuffix("s"), 1)
+
+
+def voxel_text(spacing: Sequence[float]) -> str:
+    """A voxel's size for a message."""
+    return " x ".join(f"{side:.3g}" for side in spacing) + " mm"
+
+
+def peak(volume: np.ndarray) -> float:
+    """The magnitude that few of the values pass, among those that are not zero or missing."""
+    sizes = np.abs(np.ma.filled(volume, 0))
+    return float(np.percentile(sizes[sizes > 0], PEAK_PERCENTILE)) if sizes.any() else 0.0
+
+
+def relative(volume: np.ndarray) -> np.ndarray:
+    """A volume over its own `peak`, in float32."""
+    return (volume / (peak(volume) or 1)).astype(np.float32)
 
 
 def bands_may_lead(shape: tuple[int, ...]) -> bool:
@@ -54,7 +108,8 @@ def ambiguous(shape: tuple[int, ...]) -> ValueError:
     """The refusal of three axes of which any could hold the bands."""
     return ValueError(
         f"its axes of {'x'.join(map(str, shape))} could be a volume, or have the channels first or "
-        "last. If they are the bands of one image, say where with --axes=CYX or --axes=YXC"
+        "last. If they are the bands of one image, say where with --axes=CYX or --axes=YXC. For a "
+        "volume, pass --axes=ZYX"
     )
 
 

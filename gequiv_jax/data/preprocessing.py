@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gequiv_jax import shapes
 from gequiv_jax.data import resizing
 from gequiv_jax.data.brightness import Brightness, full_scale, levels, rival_depths
 from gequiv_jax.data.pixels import Reading
@@ -25,7 +26,7 @@ class Preprocessing:
     device. Images that already conform pass through `conform` unchanged.
 
     Attributes:
-        shape: `(H, W, C)` of the training images, once conformed.
+        shape: `(H, W, C)` of the training images, once conformed; of volumes, `(D, H, W, C)`.
         dtype: Their type: "uint8", "uint16" or "float32".
         white: The value of full intensity, or None for measurements that have none.
         mean: Of each channel. It is also what missing values and margins are filled with.
@@ -39,9 +40,10 @@ class Preprocessing:
         sides: The least and greatest `sqrt(H * W)` of the training images as they came.
         native: Their `(H, W)`, if all had the same.
         extremes: Their least and greatest value.
+        least_step: Volumes are all shrunk by this factor, and by more only if they do not fit.
     """
 
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     dtype: str
     white: float | None
     mean: tuple[float, ...] = (0.0,)
@@ -51,8 +53,14 @@ class Preprocessing:
     gains: tuple[tuple[str, float], ...] = ()
     brightness: Brightness | None = None
     sides: tuple[float, float] | None = None
-    native: tuple[int, int] | None = None
+    native: tuple[int, ...] | None = None
     extremes: tuple[float, float] | None = None
+    least_step: float = 0.0
+
+    @property
+    def dims(self) -> int:
+        """The number of spatial axes."""
+        return len(self.shape) - 1
 
     def usual_gain(self, dtype: str) -> float:
         """The factor that images of this type had in training, or else the ratio of the whites."""
@@ -98,23 +106,29 @@ class Preprocessing:
         self, size: tuple[int, ...], what: str = "An image", flag: str = "--resize"
     ) -> None:
         """Refuses an image of this `(H, W)` if it is far larger or smaller than training's."""
-        own, side = math.sqrt(self.shape[0] * self.shape[1]), math.sqrt(size[0] * size[1])
+        size = size[: self.dims]
+        own, side = shapes.mean_side(self.shape[:-1]), shapes.mean_side(size)
         least, greatest = self.sides or (own, own)
         near = min(own, least) / FAR_SIZE < side < max(own, greatest) * FAR_SIZE
         if not near and self.fit != "tiles":
-            remedy = "If it is a scene, label its tiles with predict --tile. " * (side > own)
+            remedy = "If it is a scene, label its tiles with predict --tile. "
+            remedy *= side > own and self.dims == 2
             raise ValueError(
-                f"{what} is {size[0]}x{size[1]}, and the training images are about "
+                f"{what} is {shapes.as_text(size)}, and the training images are about "
                 f"{greatest if side > own else least:.0f} pixels a side. {remedy}If it shows one "
                 f"subject at another resolution, pass {flag}."
             )
 
-    def canvas(self, size: tuple[int, ...]) -> tuple[int, int]:
+    def canvas(self, size: tuple[int, ...]) -> tuple[int, ...]:
         """The size that an image of this `(H, W)` is brought to."""
-        return (size[0], size[1]) if self.fit == "tiles" else self.window(size)
+        return size[: self.dims] if self.fit == "tiles" else self.window(size)
 
-    def window(self, size: tuple[int, ...]) -> tuple[int, int]:
+    def window(self, size: tuple[int, ...]) -> tuple[int, ...]:
         """What the model takes of an image of this `(H, W)`. An oblong shape turns with it."""
+        if self.dims == 3:  # the longest of the axes that turn gets the longest side, and so on
+            kept = 0 if self.reading.cubes else 1
+            own, given = sorted(self.shape[kept:-1]), size[kept:3]
+            return *self.shape[:kept], *(own[sum(m <= n for m in given) - 1] for n in given)
         height, width, _ = self.shape
         if self.fit == "cover" or (size[0] - size[1]) * (height - width) > 0:
             return height, width
@@ -128,7 +142,9 @@ class Preprocessing:
             pixels: `[H, W, C]` of uint8, uint16 or float32, masked where values are missing.
             gain: The factor for its values. By default `gain` judges the image by itself.
         """
-        channels = pixels.shape[2], self.shape[2]
+        if pixels.ndim != len(self.shape):
+            raise ValueError(f"Expected [{shapes.spatial(self.dims)}, C], got {pixels.shape}.")
+        channels = pixels.shape[-1], self.shape[-1]
         if channels[0] != channels[1] and channels not in ((1, 3), (3, 1)):
             raise ValueError(
                 f"Expected images with {channels[1]} channels, got shape {pixels.shape}."
@@ -142,10 +158,10 @@ class Preprocessing:
         fill = np.rint(fill) if pixels.dtype.kind == "u" else fill
         if np.ma.is_masked(pixels):
             pixels = np.where(np.ma.getmask(pixels), np.float32(fill), np.ma.getdata(pixels))
-        if pixels.shape[:2] != size and self.fit == "cover":
+        if pixels.shape[:-1] != size and self.fit == "cover":
             pixels = resizing.cover(pixels, size)
-        elif pixels.shape[:2] != size:
-            pixels = resizing.contain(pixels, size, fill)
+        elif pixels.shape[:-1] != size:
+            pixels = resizing.contain(pixels, size, fill, self.least_step)
         if channels == (3, 1):
             # Only in float64 does a pixel round alike wherever it lies in the matrix product.
             pixels = pixels @ _LUMA[:, None].astype(np.float32 if self.fit == "cover" else float)
@@ -156,8 +172,9 @@ class Preprocessing:
 
     def conforms(self, images: np.ndarray, gain: float) -> bool:
         """Whether `conform` would leave these images `[..., H, W, C]` as they are."""
-        wanted = (*self.canvas(images.shape[-3:]), self.shape[2]), self.dtype, 1
-        return (images.shape[-3:], images.dtype, gain) == wanted and not np.ma.is_masked(images)
+        shape = images.shape[-len(self.shape) :]
+        wanted = (*self.canvas(shape), self.shape[-1]), self.dtype, 1
+        return (shape, images.dtype, gain) == wanted and not np.ma.is_masked(images)
 
     def normalize(self, images: Array | np.ndarray) -> Array:
         """`(images - mean) / std` in float32: conformed `[..., H, W, C]` as the model's input."""

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from gequiv_jax.data import limits, tiff
-from gequiv_jax.data.decoding import decode, naming
-from gequiv_jax.data.pixels import Reading
+from gequiv_jax.data import formats, limits, tiff
+from gequiv_jax.data.decoding import decode
+from gequiv_jax.data.pixels import Reading, naming
 
 # A TIFF of more bytes than this is never held whole. Its blocks have at least so many rows.
 WHOLE_BYTES, _BLOCK_ROWS = 2**26, 256
@@ -50,7 +50,7 @@ class Scene:
     """An image file of any size. Open one with `opened`.
 
     Attributes:
-        size: `(H, W)`.
+        size: `(H, W)`. A volume has `(D, H, W)`, and its slices count as rows.
         tags: Its GeoTIFF tags, as `tifffile` writes them.
     """
 
@@ -121,7 +121,7 @@ def opened(path: Path, reading: Reading) -> Iterator[Scene]:
     """The image at a path. It has the values that `decode` would give."""
     with contextlib.ExitStack() as stack:
         file = None
-        if path.suffix.lower() in (".tif", ".tiff"):
+        if formats.suffix(path) in formats.TIFF and reading.axes != "ZYX":
             with contextlib.suppress(tifffile.TiffFileError):  # `decode` says what is wrong
                 file = stack.enter_context(tifffile.TiffFile(path))
         if file and file.series and file.series[0].keyframe.tags.valueof("Orientation", 1) == 1:
@@ -133,4 +133,4 @@ def opened(path: Path, reading: Reading) -> Iterator[Scene]:
         else:
             file = None
         image = decode(path, reading)
-        yield Scene(image.shape[:2], lambda _: image, len(image), file)
+        yield Scene(image.shape[:-1], lambda _: image, len(image), file)

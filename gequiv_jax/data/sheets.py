@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gequiv_jax.data import limits
-from gequiv_jax.data.decoding import SUFFIXES as IMAGE_SUFFIXES
+from gequiv_jax.data import formats, limits
 
 SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".xlsm"
 _FILE_HEADING = re.compile(r"file|image|img|path|name|id\b", re.I)
@@ -109,7 +108,7 @@ def _cells(grid: Grid) -> np.ndarray:
 
 def _is_name(cell: str) -> bool:
     """Whether a cell looks like an image's name, and not like a heading."""
-    return Path(cell).suffix.lower() in IMAGE_SUFFIXES or bool(re.search(r"\d", cell))
+    return formats.suffix(Path(cell)) in formats.SUFFIXES or bool(re.search(r"\d", cell))
 
 
 def _sheet(

@@ -1,9 +1,11 @@
 """What training says that it found in the data."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from gequiv_jax import shapes
+from gequiv_jax.data import pixels
 
 if TYPE_CHECKING:
     from gequiv_jax.data.dataset import Dataset
@@ -22,7 +24,7 @@ def _targets(dataset: Dataset) -> str:
         return "Numbers to predict: " + _listed([f"{n} ({a:.4g} to {b:.4g})" for n, a, b in ranges])
     if dataset.task == "segment":
         if names[0] == "background":
-            counts = "/".join(str(some[:, 2].sum()) for some in labels)
+            counts = "/".join(str(some[:, -2].sum()) for some in labels)
             return f"Masks of numbered objects, by split: {counts}"
         return f"Masks of {len(names)} classes: {_listed(list(map(str, names)))}"
     single = dataset.task == "classify"
@@ -34,12 +36,20 @@ def _targets(dataset: Dataset) -> str:
 
 def _images(dataset: Dataset) -> str:
     found = dataset.preprocessing
-    text = f"{found.shape[0]}x{found.shape[1]}"
+    text = shapes.as_text(found.shape[:-1])
     if found.sides and found.fit == "tiles":
         text = "{:.0f} to {:.0f} pixels a side, in tiles of ".format(*found.sides) + text
-    elif found.sides and set(found.sides) != {math.sqrt(found.shape[0] * found.shape[1])}:
+    elif found.sides and set(found.sides) != {shapes.mean_side(found.shape[:-1])}:
         text += " (scaled from {:.0f} to {:.0f} pixels a side)".format(*found.sides)
-    text += f", {found.shape[2]} band{'s' * (found.shape[2] > 1)} of {found.dtype}"
+    bands, reading = found.shape[-1], found.reading
+    if reading.spacing is not None:
+        voxels = pixels.voxel_text(reading.spacing) if reading.spacing else "unknown size"
+        text += f", voxels of {voxels}"
+    text += f", {bands} band{'s' * (bands > 1)} of {found.dtype}"
+    text += " (if those are slices, pass --axes=ZYX)" * (
+        bands > pixels.FEW_BANDS and not reading.axes
+    )
+    text += ", each over its own peak" * bool(reading.relative)
     return text + (", range {:.4g} to {:.4g}".format(*found.extremes) if found.extremes else "")
 
 
@@ -49,5 +59,6 @@ def described(dataset: Dataset) -> str:
         f"{len(split):,} {name}{' (drawn)' * (name not in dataset.given and len(split) > 0)}"
         for name, split in dataset.splits.items()
     )
-    lines = f"Splits: {', '.join(splits)}", _targets(dataset), f"Images: {_images(dataset)}"
+    kind = "Images" if dataset.preprocessing.dims == 2 else "Volumes"
+    lines = f"Splits: {', '.join(splits)}", _targets(dataset), f"{kind}: {_images(dataset)}"
     return "\n".join((*lines, *(f"Note: {note}" for note in dataset.notes)))

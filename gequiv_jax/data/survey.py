@@ -35,6 +35,7 @@ class Survey:
 
 
 def _moments(block: np.ndarray) -> np.ndarray:
+    block = block.reshape(len(block), -1, *block.shape[-2:])
     step = math.ceil(math.sqrt(block.shape[1] * block.shape[2] / _MOMENT_PIXELS))
     some = block[:, ::step, ::step].reshape(len(block), -1, block.shape[3])
     values, ones = np.ma.filled(some, 0).astype(np.float64), np.ones(some.shape[1])
@@ -44,20 +45,23 @@ def _moments(block: np.ndarray) -> np.ndarray:
 
 
 def _keys(block: np.ndarray) -> list[int]:
-    """Digests that turns and mirrors keep: of scrambled pixels, summed by row and by column."""
+    """Digests that turns and mirrors keep: of scrambled pixels, summed along each axis."""
     values = np.ma.getdata(block)
-    mixed = values.view(f"u{values.itemsize}").astype(np.uint32).reshape(*values.shape[:2], -1)
-    bands = np.tile(np.arange(1, 2 * values.shape[3], 2, dtype=np.uint32), values.shape[2])
+    mixed = values.view(f"u{values.itemsize}").astype(np.uint32).reshape(*values.shape[:-2], -1)
+    bands = np.tile(np.arange(1, 2 * values.shape[-1], 2, dtype=np.uint32), values.shape[-2])
     mixed *= bands * np.uint32(0x9E3779B1)
     mixed ^= mixed >> 15
-    rows = mixed.sum(2, np.uint32)
-    columns = mixed.sum(1, np.uint32).reshape(len(values), values.shape[2], -1).sum(2, np.uint32)
+    along_axes = []
+    for size in values.shape[1:-1]:
+        mixed = mixed.reshape(len(values), size, -1)
+        along_axes.append(mixed.sum(2, np.uint32))
+        mixed = mixed.sum(1, np.uint32)
 
     def digest(*lines: np.ndarray) -> int:
         either_way = sorted(min(sums.tobytes(), sums[::-1].tobytes()) for sums in lines)
         return int.from_bytes(hashlib.blake2b(b"|".join(either_way), digest_size=7).digest())
 
-    return list(map(digest, rows, columns, strict=True))
+    return list(map(digest, *along_axes, strict=True))
 
 
 def _blocks(part: Part) -> Iterator[np.ndarray]:

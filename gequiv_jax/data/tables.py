@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gequiv_jax.data import targets
+from gequiv_jax.data import targets, volumes
 from gequiv_jax.data.dataset import SPLITS, Part, Source
 from gequiv_jax.data.decoding import decode
 from gequiv_jax.data.naming import Finder
@@ -182,6 +182,7 @@ def read_table(path: Path, folder: Path, reading: Reading, request: Request) -> 
     groups = _groups(sheet, by, splits, rows)[rows] if by else None
     task = targets.task_of(values[rows], request, what)
     labels, files = targets.shaped(values[rows], task, what, names), files[rows]
+    reading = volumes.settled(reading, files.tolist())
 
     def part(chosen: np.ndarray) -> Part:
         paths, some = files[chosen].tolist(), None if groups is None else groups[chosen]

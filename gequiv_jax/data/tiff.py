@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from gequiv_jax import shapes
 from gequiv_jax.data import limits, pixels
 from gequiv_jax.data.pixels import Reading
 
@@ -16,7 +17,7 @@ GDAL_NODATA = 42113
 # The pictures that slide scanners store beside the slide.
 _SIDE_PICTURES = "Thumbnail", "Label", "Macro"
 # The axis letters by which tifffile says that it does not know.
-_UNLABELLED = "QI"
+UNLABELLED = "QI"
 
 
 def _images(file: tifffile.TiffFile) -> list[Any]:
@@ -43,11 +44,12 @@ def _order(axes: str, shape: tuple[int, ...], said: str | None) -> list[int]:
     others = [i for i in range(len(axes)) if i not in plane]
     if all(axes[i] in "CS" for i in others):
         return plane + others
-    unlabelled = axes[others[0]] in _UNLABELLED
+    unlabelled = axes[others[0]] in UNLABELLED
     if len(axes) > 3 or not (said == "CYX" or unlabelled):
         remedy = ", or if they are its channels pass --axes=CYX" * (len(axes) == 3)
         raise ValueError(
-            f"it is a stack with axes {axes} of {'x'.join(map(str, shape))}; save one plane{remedy}"
+            f"it is a stack with axes {axes} of {shapes.as_text(shape)}; save one plane{remedy}. "
+            "To train on volumes, pass --axes=ZYX"
         )
     # An array [H, W, C] that was saved with no description became H pages of W x C.
     saved_whole = axes == "QYX" and shape[2] < min(shape[:2]) and not pixels.bands_may_lead(shape)
@@ -58,14 +60,20 @@ def _order(axes: str, shape: tuple[int, ...], said: str | None) -> list[int]:
     return plane + others
 
 
-def layout(
-    file: tifffile.TiffFile, said: str | None
-) -> tuple[list[Any], tuple[int, ...], list[int]]:
-    """The series of a file's image, the shape that they have together, and its `_order`."""
+def contents(file: tifffile.TiffFile) -> tuple[list[Any], str, tuple[int, ...]]:
+    """The series of a file's image, and the axes and the shape that they have together."""
     images = _images(file)
     every_axis = zip("I" + images[0].axes, (len(images), *images[0].shape), strict=True)
     letters, shape = zip(*((a, n) for a, n in every_axis if n > 1 or a in "YX"), strict=True)
-    return images, shape, _order("".join(letters), shape, said)
+    return images, "".join(letters), shape
+
+
+def layout(
+    file: tifffile.TiffFile, said: str | None
+) -> tuple[list[Any], tuple[int, ...], list[int]]:
+    """The series of a flat image, their shape, and its `_order`."""
+    images, axes, shape = contents(file)
+    return images, shape, _order(axes, shape, said)
 
 
 def arranged(values: np.ndarray, shape: Sequence[int], order: list[int]) -> np.ndarray:
@@ -148,7 +156,7 @@ def read_tiff(stream: BinaryIO, reading: Reading) -> np.ndarray:
     with tifffile.TiffFile(stream) as file:
         images, shape, order = layout(file, reading.axes)
         size = math.prod(shape) * images[0].dtype.itemsize
-        limits.check_image(shape[order[0]], shape[order[1]], size)
+        limits.check_image((shape[order[0]], shape[order[1]]), size)
         stored = [series.asarray() for series in images]
         values = arranged(stored[0] if len(stored) == 1 else np.stack(stored), shape, order)
         values = measured(values, file, reading, lambda page: page.asarray())

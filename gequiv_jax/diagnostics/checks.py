@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from gequiv_jax import groups
 from gequiv_jax.diagnostics import disks, moves
-from gequiv_jax.diagnostics.moves import Kind
+from gequiv_jax.diagnostics.moves import Kind, Layout
 from gequiv_jax.groups import Group, GroupLike
 
 
@@ -69,35 +69,35 @@ def relative_error(actual: ArrayLike, expected: ArrayLike) -> float:
 
 def _errors(
     function: Callable[[Array], Any], x: ArrayLike, group: Group, inputs: Kind, outputs: Kind
-) -> tuple[dict[int, float], dict[int, float]]:
-    """The error under each grid symmetry, and under each turn that is tried off the grid."""
+) -> tuple[dict[int, float], dict[int, float], bool]:
+    """The errors under the grid symmetries and under turns off it, and whether they are a map's."""
     x = np.asarray(x)
-    moves.check_kind(x, inputs, group)
+    given = Layout.of(x, inputs, group)
     if x.size == 0:
         raise ValueError(f"Expected an input with values to check on, got shape {x.shape}.")
-    batch = x.shape[: -moves.RANKS.get(inputs, x.ndim)]
+    batch = x.shape[: -given.rank]
 
     def call(x: ArrayLike) -> np.ndarray:
         with jax.default_matmul_precision("highest"):
             return np.asarray(function(jnp.asarray(x)))
 
+    y = call(x)
+    found = Layout.of(y, outputs, group, len(batch))
+
     def batched(x: Array) -> disks.Outputs:
         y = call(x)
         if outputs != "invariant":
-            return {"": y.reshape(-1, *y.shape[-moves.RANKS[outputs] :])}
+            return {"": y.reshape(-1, *y.shape[-found.rank :])}
         return {"": y.reshape(math.prod(batch) if y.shape[: len(batch)] == batch else 1, -1)}
 
-    def expected(_: str, y: np.ndarray, element: int) -> list[np.ndarray]:
-        return [moves.move_orientations(y, element, group) if outputs == "features" else y]
-
-    y = call(x)
-    moves.check_kind(y, outputs, group)
     exact = {
-        g: relative_error(call(moves.move(x, g, group, inputs)), moves.move(y, g, group, outputs))
+        g: relative_error(call(given.move(x, g, group)), found.move(y, g, group))
         for g in group.grid_elements[1:]
     }
-    table = disks.errors(batched, x, inputs, group, expected)
-    return exact, {g: row[""] for g, row in table.items()}
+    table = disks.errors(
+        batched, x, given, group, lambda _, y, g: [found.move_channels(y, g, group)]
+    )
+    return exact, {g: row[""] for g, row in table.items()}, found.has_pixels
 
 
 def equivariance_error(
@@ -124,8 +124,8 @@ def equivariance_error(
         too, with its own error, if that exceeds its tolerance.
     """
     found = groups.get(group)
-    exact, off_grid = _errors(function, x, found, inputs, outputs)
-    limit = disks.tolerance_for(found, outputs != "invariant", off_grid_tolerance)
+    exact, off_grid, is_map = _errors(function, x, found, inputs, outputs)
+    limit = disks.tolerance_for(found, is_map, off_grid_tolerance)
     return max([0.0, *exact.values(), *(e for e in off_grid.values() if e > limit)])
 
 
@@ -159,9 +159,11 @@ def assert_equivariant(
         function: From one array to one array, such as a bound module.
         x: A typical input; random values are best.
         group: A `Group` or its name.
-        inputs: How `x` moves: as an "image" `[..., H, W, C]`, or as "features"
-            `[..., H, W, G, C]`.
-        outputs: How the result should move: as either of those, or not at all if "invariant".
+        inputs: How `x` moves: as an "image" `[..., H, W, C]`, as "features"
+            `[..., H, W, G, C]`, or as a field of "vectors" or "axes", `[..., H, W, d]` or
+            `[..., H, W, d, C]`; see `ops.from_vectors`. A group of volumes adds a depth axis.
+        outputs: How the result should move: as any of those, or not at all if "invariant". Vectors
+            and axes may also be of whole images, `[..., d]` or `[..., d, C]`.
         tolerance: The largest `relative_error` allowed on the grid.
         off_grid_tolerance: The largest error allowed off it. By default 0.2 for a map. For an
             invariant it is 0.25, or 0.35 if the group has quarter turns, which catch plain nets by
@@ -180,8 +182,8 @@ def assert_equivariant(
         [45.0, 90.0, 180.0, 270.0]
     """
     found = groups.get(group)
-    exact, off_grid = _errors(function, x, found, inputs, outputs)
-    limit = disks.tolerance_for(found, outputs != "invariant", off_grid_tolerance)
+    exact, off_grid, is_map = _errors(function, x, found, inputs, outputs)
+    limit = disks.tolerance_for(found, is_map, off_grid_tolerance)
     turns = [found.decompose(g)[1] for g in off_grid]
     tried = moves.describe(found, turns, f"{limit:g}")
     for errors, allowed in (exact, tolerance), (off_grid, limit):

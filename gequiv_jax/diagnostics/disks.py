@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gequiv_jax.diagnostics.moves import RANKS, Kind, move_orientations
+from gequiv_jax.diagnostics.moves import Layout
 from gequiv_jax.groups import Group
 
 # Above the errors of our own nets, which sampling, ReLU, pooling and moments cause.
@@ -52,7 +52,7 @@ def turns(group: Group) -> list[int]:
 
     Every other element off the grid is a turn in that range followed by a grid symmetry.
     """
-    last = group.rotations // math.gcd(group.rotations, 4) - 1
+    last = group.order // len(group.grid_elements) - 1
     return [int(g) for g in np.linspace(1, last, min(last, MAX_TURNS)).round()]
 
 
@@ -61,12 +61,14 @@ def _positions(height: int, width: int) -> np.ndarray:
     return np.arange(width) - (width - 1) / 2 - 1j * (np.arange(height)[:, None] - (height - 1) / 2)
 
 
-def _disks(x: np.ndarray, kind: Kind, direction: float, element: int, group: Group) -> np.ndarray:
+def _disks(
+    x: np.ndarray, layout: Layout, direction: float, element: int, group: Group
+) -> np.ndarray:
     """Enough inputs of the shape and strength of `x` to hold every wavelength, turned exactly."""
-    if kind == "invariant":
+    if not layout.has_pixels:
         return x[None]
-    height, width, *channels = x.shape[-RANKS[kind] :]
-    batch = math.prod(x.shape[: -RANKS[kind]])
+    height, width, *channels = x.shape[-layout.rank :]
+    batch = math.prod(x.shape[: -layout.rank])
     count = math.ceil(len(WAVELENGTHS) / batch) * batch
     places = _positions(height, width)
     window = np.cos(np.pi * np.minimum(np.abs(places) / (min(height, width) + 1), 0.5)) ** 2
@@ -75,7 +77,7 @@ def _disks(x: np.ndarray, kind: Kind, direction: float, element: int, group: Gro
     phases = np.random.default_rng(0).random((count, 1, 1, math.prod(channels)))
     waves = window[..., None] * np.cos(2 * np.pi * (cycles[..., None] + phases))
     waves = (2 * (_rms(x) or 1) * waves).reshape(-1, *x.shape)
-    return move_orientations(waves, element, group) if kind == "features" else waves
+    return layout.move_channels(waves, element, group)
 
 
 def _read(maps: np.ndarray, degrees: float) -> np.ndarray:
@@ -106,7 +108,7 @@ def _rms(values: np.ndarray) -> float:
 def errors(
     run: Callable[[Array], Outputs],
     x: np.ndarray,
-    kind: Kind,
+    layout: Layout,
     group: Group,
     expectations: Callable[[str, np.ndarray, int], Iterable[np.ndarray]],
 ) -> dict[int, dict[str, float]]:
@@ -130,7 +132,7 @@ def errors(
         values: dict[str, list[np.ndarray]] = {name: [] for name in blank}
         squares: dict[str, list[float]] = {name: [] for name in blank}
         for direction in DIRECTIONS:
-            for disks in _disks(x, kind, direction, element, group):
+            for disks in _disks(x, layout, direction, element, group):
                 for name, y in outputs(disks).items():
                     y = y - blank[name]
                     energy = np.square(np.abs(y).astype(np.float64))

@@ -1,5 +1,6 @@
 """What a model responds to: its first filters, and the inputs that most excite its channels."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gequiv_jax import shapes
 from gequiv_jax.diagnostics.tracing import layer_function
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.nn.conv import ConvBase
@@ -17,7 +17,7 @@ from gequiv_jax.nn.conv import ConvBase
 def first_filters(
     model: nn.Module,
     variables: Mapping[str, Any],
-    image_shape: tuple[int, int, int],
+    image_shape: tuple[int, ...],
     **model_kwargs: object,
 ) -> tuple[Array, GroupLike]:
     """The filters of a model's first convolution from `gequiv_jax.nn`, however they are stored.
@@ -45,9 +45,9 @@ def first_filters(
         raise ValueError("Expected a model with a convolution from gequiv_jax.nn, found none.")
     # However it is stored, a kernel is the layer's response to one impulse at each tap.
     layer, params, channels = layers[0]
-    size = shapes.pair(layer.kernel_size, "kernel_size")
+    size = layer.window
     probe = layer.clone(parent=None, strides=1, padding="VALID", kernel_dilation=1, use_bias=False)
-    impulses = jnp.eye(size[0] * size[1] * channels).reshape(-1, *size, channels)
+    impulses = jnp.eye(math.prod(size) * channels).reshape(-1, *size, channels)
     return jax.jit(probe.apply)({"params": params}, impulses).reshape(
         *size, channels, -1
     ), layer.group
@@ -58,7 +58,7 @@ def exciting_inputs(
     variables: Mapping[str, Any],
     layer: str,
     channels: Sequence[int],
-    image_shape: tuple[int, int, int],
+    image_shape: tuple[int, ...],
     *,
     steps: int = 60,
     seed: int = 0,
@@ -88,10 +88,12 @@ def exciting_inputs(
         raise ValueError(f"Expected channels below {available}, got {list(channels)}.")
 
     def unit(x: Array) -> Array:
-        return x / jnp.sqrt(jnp.square(x).mean((1, 2, 3), keepdims=True) + 1e-20)
+        return x / jnp.sqrt(jnp.square(x).mean(range(1, x.ndim), keepdims=True) + 1e-20)
 
     def response(x: Array) -> Array:
-        return respond(x).mean((1, 2))[jnp.arange(len(x)), jnp.asarray(channels)].sum()
+        return (
+            respond(x).mean(range(1, x.ndim - 1))[jnp.arange(len(x)), jnp.asarray(channels)].sum()
+        )
 
     return jax.lax.fori_loop(
         0, steps, lambda _, x: unit(x + 0.2 * unit(jax.grad(response)(x))), start

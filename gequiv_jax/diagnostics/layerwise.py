@@ -13,6 +13,7 @@ from jax import Array
 from gequiv_jax import groups, ops, shapes
 from gequiv_jax.diagnostics import disks, moves
 from gequiv_jax.diagnostics.checks import relative_error
+from gequiv_jax.diagnostics.moves import Kind, Layout
 from gequiv_jax.diagnostics.tracing import INPUT_SUFFIX, OUTPUT, trace
 from gequiv_jax.groups import Group, GroupLike
 
@@ -110,12 +111,14 @@ def audit(
     *,
     tolerance: float = 1e-4,
     off_grid_tolerance: float | None = None,
+    outputs: Kind | None = None,
     **model_kwargs: object,
 ) -> Audit:
     """Measures the equivariance of every layer of a model, to find where it breaks.
 
-    It tries the moves that `assert_equivariant` does. A layer may move as an image or as a feature
-    map, also on a larger group or with its group axis among the channels. Logits must stay.
+    It tries the moves that `assert_equivariant` does. A layer may move as an image, as vectors or
+    axes, or as a feature map, also on a larger group or with its group axis among the channels.
+    Outputs `[N, K]` must stay, or turn as one vector or axis.
 
     Args:
         model: Any Linen model.
@@ -125,13 +128,15 @@ def audit(
         tolerance: The largest `relative_error` allowed on the grid.
         off_grid_tolerance: The largest error allowed on smooth disks. The defaults are those of
             `assert_equivariant`, with any output that has no pixels judged as an invariant.
+        outputs: If given, the model's outputs must move as this kind, such as "vectors".
         **model_kwargs: Passed on to the model, such as `train=False`.
 
     Returns:
         An `Audit`. A broken layer raises nothing: see its `first_broken`.
     """
     found = groups.get(group)
-    shapes.check(images, (None,) * 4, "a batch of images [N, H, W, C]")
+    rank = found.dims + 2
+    shapes.check(images, (None,) * rank, f"a batch of images [N, {shapes.spatial(found.dims)}, C]")
     traced = jax.jit(lambda variables, x: trace(model, variables, x, **model_kwargs))
 
     def run(x: Array | np.ndarray) -> dict[str, np.ndarray]:
@@ -139,18 +144,21 @@ def audit(
             return {name: np.atleast_1d(y) for name, y in traced(variables, x).items()}
 
     def expected(name: str, y: np.ndarray, element: int) -> Iterable[np.ndarray]:
-        logits = name.startswith(OUTPUT) and y.ndim == 2
-        return [y] if logits else moves.channel_moves(y, element, found)
+        last = name.split("#")[0] == OUTPUT
+        if last and outputs:
+            return [Layout.of(upright[name], outputs, found, 1).move_channels(y, element, found)]
+        return moves.channel_moves(y, element, found, orientations=not (last and y.ndim == 2))
 
     x = np.asarray(images)
+    given = Layout.of(x, "image", found)
     upright = run(x)
     errors = dict.fromkeys(upright, 0.0)
     for g in found.grid_elements[1:]:
-        for name, actual in run(moves.move(x, g, found, "image")).items():
+        for name, actual in run(given.move(x, g, found)).items():
             y = upright[name]
-            ways = expected(name, moves.move_pixels(y, g, found, 1) if y.ndim >= 4 else y, g)
+            ways = expected(name, found.move_pixels(y, g, 1) if y.ndim >= rank else y, g)
             errors[name] = max(errors[name], min(relative_error(actual, way) for way in ways))
-    turned = disks.errors(run, x, "image", found, expected).values()
+    turned = disks.errors(run, x, given, found, expected).values()
     layers = tuple(
         LayerError(name, y.shape, errors[name], max((row[name] for row in turned), default=None))
         for name, y in upright.items()
@@ -168,7 +176,7 @@ def angle_drift(
     Args:
         function: From images to logits `[N, K]`, or to a dense image `[N, h, w, K]`, which is
             compared with the turned output inside the disk.
-        images: `[N, H, W, C]`.
+        images: `[N, H, W, C]`. Volumes `[N, D, H, W, C]` turn about their depth axis.
         angles: `[A]`, in degrees.
 
     Returns:
@@ -177,11 +185,11 @@ def angle_drift(
     images = ops.disk_mask(jnp.asarray(images), softness=2)
     with jax.default_matmul_precision("highest"):
         upright, drifts = function(images), []
-        if upright.ndim > 4:
+        if upright.ndim > images.ndim:
             raise ValueError(f"Expected logits or a dense image, got shape {upright.shape}.")
         for angle in map(float, angles):
             actual, expected = function(groups.rotate(images, angle)), upright
-            if upright.ndim == 4:
+            if upright.ndim == images.ndim:
                 actual, expected = (
                     ops.disk_mask(y, 2) for y in (actual, groups.rotate(upright, angle))
                 )

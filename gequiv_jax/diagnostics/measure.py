@@ -56,7 +56,7 @@ def equivariance_measure(
     Args:
         model: Any Linen model.
         variables: Its variables.
-        images: `[N, H, W, C]`, or an iterable of such batches.
+        images: `[N, H, W, C]`, or an iterable of such batches. Volumes turn about their depth axis.
         layer: A name from `trace`.
         batch_size: How many images of an array are taken at a time.
         **model_kwargs: Passed on to the model, such as `train=False`.
@@ -76,7 +76,9 @@ def equivariance_measure(
         )
     total = count = 0.0
     for batch in batches:
-        shapes.check(batch, (None,) * 4, "a batch of images [N, H, W, C]")
+        shapes.check(
+            batch, (None,) * (5 if batch.ndim == 5 else 4), "a batch of images [N, H, W, C]"
+        )
         turned = enumerate(groups.orbit(batch, "p4"))
         maps = jnp.stack(
             [groups.act_on_image(respond(variables, x), -k % 4, "p4") for k, x in turned]
@@ -98,4 +100,5 @@ def noise_like(images: Array | np.ndarray, seed: int = 0) -> np.ndarray:
     """
     values = np.asarray(images, np.float32)
     noise = np.random.default_rng(seed).standard_normal(values.shape, np.float32)
-    return noise * values.std((0, 1, 2)) + values.mean((0, 1, 2))
+    others = tuple(range(values.ndim - 1))
+    return noise * values.std(others) + values.mean(others)

@@ -6,7 +6,11 @@ from scipy import ndimage
 
 
 def viewable(image: np.ndarray) -> np.ndarray:
-    """Any `[H, W, C]` as RGB with its contrast stretched: its first three bands, or their mean."""
+    """Any `[H, W, C]` as RGB with its contrast stretched: its first three bands, or their mean.
+
+    Of a volume it shows the middle slice.
+    """
+    image = image[len(image) // 2] if image.ndim == 4 else image
     values = np.ma.filled(image[..., :3].astype(np.float32), np.nan)
     values = values if values.shape[2] == 3 else values.mean(2, keepdims=True).repeat(3, 2)
     known = values[np.isfinite(values)]
@@ -15,7 +19,13 @@ def viewable(image: np.ndarray) -> np.ndarray:
 
 
 def outlined(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """The image with each of a mask's values but 0 tinted and outlined in a colour of its own."""
+    """The image with each of a mask's values but 0 tinted and outlined in a colour of its own.
+
+    Of a volume it shows the slice that has most of them.
+    """
+    if mask.ndim == 3:
+        fullest = np.count_nonzero(mask, (1, 2)).argmax()
+        image, mask = image[fullest], mask[fullest]
     colours = matplotlib.colormaps["hsv"](mask * 0.618034 % 1, bytes=True)[..., :3]
     edge = ndimage.morphological_gradient(mask, 3) > 0
     share = ((mask > 0) * np.where(edge, 1, 0.15))[..., None]

@@ -40,6 +40,8 @@ def filter_orbits(kernel: ArrayLike, group: GroupLike = "p4", limit: int = 16) -
         limit: The most columns to show.
     """
     stack, order = np.asarray(kernel), groups.get(group).order
+    if stack.ndim == 5:  # the middle slice of a volume's filters
+        stack = stack[len(stack) // 2]
     copies = stack.reshape(*stack.shape[:3], order, -1).transpose(3, 4, 0, 1, 2)
     return image_grid(copies[:, :limit], "First-layer filters; each column is an orbit")
 

@@ -86,8 +86,8 @@ def layer_function(
         if layer not in found:
             names = [name for name in found if not name.endswith(INPUT_SUFFIX)]
             raise ValueError(f"Expected a layer among {', '.join(names)}, got {layer!r}.")
-        if found[layer].ndim < 4:
+        if found[layer].ndim < images.ndim:
             raise ValueError(f"Expected a layer with spatial axes, got shape {found[layer].shape}.")
-        return jax.lax.collapse(found[layer], 3)
+        return jax.lax.collapse(found[layer], images.ndim - 1)
 
     return respond

@@ -10,7 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from gequiv_jax import shapes
-from gequiv_jax.groups.group import GroupLike, get
+from gequiv_jax.groups.group import GroupLike
+from gequiv_jax.groups.names import get
+from gequiv_jax.groups.volumes import CubeGroup
 
 Outside = Literal["zero", "reflect"]
 
@@ -99,21 +101,22 @@ def act_on_image(images: Array, element: int, group: GroupLike) -> Array:
         >>> gx.groups.act_on_image(np.array([[[1], [2]]]), 1, "p4").tolist()
         [[[2]], [[1]]]
     """
-    shapes.check(images, (..., None, None, None), "images [..., H, W, C]")
-    mirrored, degrees = get(group).decompose(element)
-    if mirrored:
-        images = jnp.flip(images, -2)
-    if degrees % 90:
-        return rotate(images, degrees)
-    return jnp.rot90(images, int(degrees // 90), (-3, -2))
+    group = get(group)
+    shapes.check_pixels(images, group.dims)
+    mirrored, degrees = group.decompose(element)
+    if element in group.grid_elements:
+        return group.move_pixels(jnp.asarray(images), element, -group.dims - 1)
+    return rotate(jnp.flip(images, -2) if mirrored else images, degrees)
 
 
 def act_on_orientations(x: Array, element: int, group: GroupLike) -> Array:
     """Moves entry `h` on the G axis of `[..., G, C]` to `element * h`.
 
-    Unlike indexing by the group's table, flips and rolls have a cheap gradient.
+    In the plane it flips and rolls, whose gradient is cheaper than that of indexing.
     """
     group = get(group)
+    if isinstance(group, CubeGroup):
+        return group.move_orientations(x, element)
     mirrored, turn = divmod(int(element), group.rotations)
     cosets = x.reshape(*x.shape[:-2], 1 + group.mirror, group.rotations, x.shape[-1])
     if mirrored:
@@ -133,7 +136,7 @@ def act_on_features(features: Array, element: int, group: GroupLike) -> Array:
         The map with its pixels moved as by `act_on_image`, and orientation `h` at `element * h`.
     """
     group = get(group)
-    shapes.check_features(features, group.order)
+    shapes.check_features(features, group.order, group.dims)
     channels = features.reshape(*features.shape[:-2], group.order * features.shape[-1])
     moved = act_on_image(channels, element, group)
     moved = moved.reshape(*moved.shape[:-1], *features.shape[-2:])

@@ -1,11 +1,12 @@
 """Groups of rotations and mirrors as small hashable values."""
 
 import dataclasses
-import re
+import functools
+from typing import Any, ClassVar
 
 import numpy as np
 
-_ALIASES = {"z2": "c1", "p4": "c4", "p4m": "d4"}
+ALIASES = {"z2": "c1", "p4": "c4", "p4m": "d4"}
 # A kernel stack grows with the square of the order, and no kernel resolves steps under a degree.
 MAX_ROTATIONS = 360
 
@@ -21,6 +22,7 @@ class Group:
     Attributes:
         rotations: N, from 1 to 360.
         mirror: Whether mirrors belong to it, which doubles its order.
+        dims: The number of spatial axes: 2, or 3 for a group of volumes.
 
     Example:
         >>> import gequiv_jax as gx
@@ -32,6 +34,8 @@ class Group:
     rotations: int
     mirror: bool = False
 
+    dims: ClassVar[int] = 2
+
     def __post_init__(self) -> None:
         if self.rotations < 1:
             raise ValueError(f"Expected at least one rotation, got {self.rotations}.")
@@ -40,7 +44,7 @@ class Group:
 
     def __str__(self) -> str:
         name = f"{'d' if self.mirror else 'c'}{self.rotations}"
-        return next((alias for alias, full in _ALIASES.items() if full == name), name)
+        return next((alias for alias, full in ALIASES.items() if full == name), name)
 
     @property
     def order(self) -> int:
@@ -67,22 +71,40 @@ class Group:
     @property
     def on_grid(self) -> bool:
         """Whether every element moves pixels onto pixels."""
-        return 4 % self.rotations == 0
+        return len(self.grid_elements) == self.order
+
+    @property
+    def mixed_axes(self) -> int:
+        """How many of the last spatial axes its turns carry into each other."""
+        return 2 if self.rotations > 2 else 0
+
+    @property
+    def plain(self) -> Group:
+        """The group with no symmetry, on as many axes."""
+        return Group(1)
+
+    def plane(self, frequency: int) -> np.ndarray:
+        """`[G, 2, 2]`: a plane that turns `frequency` times as far as each element does."""
+        mirrored, turn = np.divmod(np.arange(self.order), self.rotations)
+        angle, sign = 2 * np.pi * frequency * turn / self.rotations, 1 - 2 * mirrored
+        cos, sin = np.cos(angle).round(15), np.sin(angle).round(15)
+        return np.array([[cos, -sin * sign], [sin, cos * sign]]).transpose(2, 0, 1)
+
+    @property
+    def matrices(self) -> np.ndarray:
+        """`[G, dims, dims]`: how each element moves a vector, in the order of an array's axes."""
+        return self.plane(1)
 
     @property
     def irreps(self) -> list[np.ndarray]:
-        """The real irreducible representations: orthogonal matrices `[G, d, d]`, with d 1 or 2.
+        """The real irreducible representations: orthogonal matrices `[G, d, d]`.
 
-        They multiply as the elements do. Each is a plane turned `k` times as far as the element
-        turns, or where that plane falls apart (`2 k` is 0 or N), one of its axes.
+        They multiply as the elements do. Each is a `plane`, or where that falls apart (twice its
+        frequency is 0 or N), one of its axes.
         """
-        mirrored, turn = np.divmod(np.arange(self.order), self.rotations)
-        sign, found = 1 - 2 * mirrored, []
+        found = []
         for k in range(self.rotations // 2 + 1):
-            cos, sin = (
-                f(2 * np.pi * k * turn / self.rotations).round(15) for f in (np.cos, np.sin)
-            )
-            plane = np.array([[cos, -sin * sign], [sin, cos * sign]]).transpose(2, 0, 1)
+            plane = self.plane(k)
             axes = [plane[:, :1, :1], plane[:, 1:, 1:]][: 1 + self.mirror]
             found += [plane] if 2 * k % self.rotations else axes
         return found
@@ -94,36 +116,37 @@ class Group:
         mirrored, turn = divmod(int(element), self.rotations)
         return bool(mirrored), 360 * turn / self.rotations
 
+    def move_pixels(self, x: Any, element: int, first: int) -> Any:
+        """Moves the spatial axes from `first` on by a grid element, in NumPy or in JAX."""
+        matrix, first = _matrices(self)[element].round(), first % x.ndim
+        axes = list(range(x.ndim))
+        axes[first : first + self.dims] = (first + np.abs(matrix).argmax(1)).tolist()
+        flips = (slice(None, None, int(sign)) for sign in matrix.sum(1))
+        return x.transpose(axes)[(slice(None),) * first + tuple(flips)]
+
+    def move_orientations(self, x: Any, element: int) -> Any:
+        """Moves entry `h` of `[..., G, C]` to `element * h`, in NumPy or in JAX."""
+        return x[..., self.table[self.inverses[element]], :]
+
+    def numbers(self, matrices: np.ndarray) -> np.ndarray:
+        """The element that has each of these matrices, or -1 if none has."""
+        same = (np.abs(matrices[..., None, :, :] - self.matrices) < 1e-9).all((-2, -1))
+        return np.where(same.any(-1), same.argmax(-1), -1)
+
     def contains(self, subgroup: Group) -> bool:
         """Whether every element of `subgroup` is one of ours."""
-        return self.rotations % subgroup.rotations == 0 and self.mirror >= subgroup.mirror
+        return self.dims == subgroup.dims and bool(self.numbers(subgroup.matrices).min() >= 0)
 
     def embed(self, subgroup: Group) -> np.ndarray:
         """Our number for each element of `subgroup`."""
         if not self.contains(subgroup):
             raise ValueError(f"Expected a subgroup of {self}, got {subgroup}.")
-        return np.arange(subgroup.order) * (self.rotations // subgroup.rotations)
+        return self.numbers(subgroup.matrices)
+
+
+@functools.lru_cache(maxsize=64)
+def _matrices(group: Group) -> np.ndarray:
+    return group.matrices
 
 
 GroupLike = Group | str
-
-
-def get(group: GroupLike) -> Group:
-    """The group that a name stands for.
-
-    Args:
-        group: "z2" (no symmetry), "p4" (quarter turns), "p4m" (those and mirrors), "cN" or "dN"
-            for N up to 360 ("d1" is a mirror alone), or a `Group`, which is returned as it is.
-
-    Example:
-        >>> import gequiv_jax as gx
-        >>> gx.groups.get("c8")
-        Group(rotations=8, mirror=False)
-    """
-    if isinstance(group, Group):
-        return group
-    name = str(group).lower()
-    match = re.fullmatch(r"([cd])([1-9]\d*)", _ALIASES.get(name, name))
-    if match is None:
-        raise ValueError(f"Expected a group z2, p4, p4m, cN or dN (as c8 or d1), got {group!r}.")
-    return Group(int(match[2]), match[1] == "d")

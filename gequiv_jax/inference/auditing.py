@@ -27,15 +27,15 @@ def audit_run(
     predictor, own = open_run(folder, unfinished), groups.get(folder.description().model["group"])
     shape = 8, *predictor.preprocessing.shape
     noise = np.random.default_rng(0).standard_normal(shape, np.float32)
-    images = ndimage.gaussian_filter(noise, (0, 1.5, 1.5, 0))
+    images = ndimage.gaussian_filter(noise, 1.5, axes=range(1, noise.ndim - 1))
     images /= images.std()
-    chosen = group or (own if own.order > 1 else "p4")
+    chosen = group or (own if own.order > 1 else "p4" if own.dims == 2 else "p4z")
     report = diagnostics.audit(predictor.model, predictor.variables, images[:4], chosen)
     angles = list(range(0, 361, 5))
 
     def outputs(x: Any) -> Any:
         y = predictor.logits(x)
-        return y.mean((1, 2)) if y.ndim == 4 else y
+        return y.mean(range(1, y.ndim - 1))
 
     drift = diagnostics.angle_drift(outputs, images, angles)
     content = {

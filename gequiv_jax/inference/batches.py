@@ -40,7 +40,7 @@ class Batcher:
     def __init__(self, model: nn.Module, preprocessing: Preprocessing, size: int = 0) -> None:
         self.devices, self._model, self._preprocessing = jax.local_devices(), model, preprocessing
         self._programs: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}
-        pixels = math.prod(preprocessing.shape[:2])
+        pixels = math.prod(preprocessing.shape[:-1])
         most = max(1, _MOST_PIXELS // pixels)
         if jax.default_backend() == "cpu":
             most = min(most, max(_LEAST_IMAGES, _CPU_PIXELS // pixels))
@@ -75,7 +75,7 @@ class Batcher:
         """The outputs for conformed images `[N, H, W, C]`, in their order."""
         if self._window is None:
             return self.whole(weights, images)
-        run, size = functools.partial(self.whole, weights), images.shape[1:3]
+        run, size = functools.partial(self.whole, weights), images.shape[1:-1]
         reads = (lambda start, stop, x=x: x[start:stop] for x in images)
         strips = (tiles.blended(run, read, size, self._window(size)) for read in reads)
         return np.stack([np.concatenate(list(some)) for some in strips])

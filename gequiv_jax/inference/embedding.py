@@ -37,7 +37,7 @@ class _Embedder(nn.Module):
 
         def watch(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
             if isinstance(context.module, Tap):
-                seen.append(args[0].mean((1, 2, 3)))
+                seen.append(args[0].mean(range(1, args[0].ndim - 1)))
             elif isinstance(context.module, nn.Dense) and context.module.name == "classes":
                 seen.append(args[0])
             return call(*args, **options)

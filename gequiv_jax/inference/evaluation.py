@@ -83,7 +83,8 @@ def _outputs(
 ) -> tuple[np.ndarray, list[float]]:
     """What the task keeps of all examples' outputs, and a sample's chief score at each angle."""
     count = len(examples.labels)
-    most = TURNED_IMAGES // 8 if isinstance(predictor.model, models.Pretrained) else TURNED_IMAGES
+    costly = isinstance(predictor.model, models.Pretrained) or predictor.preprocessing.dims == 3
+    most = TURNED_IMAGES // 8 if costly else TURNED_IMAGES
     sample = np.linspace(0, count - 1, 0 if task.dense else min(count, most)).astype(int)
     upright, turned = [], []
     for rows, images in examples.batches:
@@ -107,7 +108,7 @@ def _mistakes(
         image, one = examples.image(row), slice(row, row + 1)
         if isinstance(task, tasks.Segment):
             image = predictor.preprocessing.conform(image, gain(image))
-            mask = task.mask(predictor.run(image[None]), image.shape)
+            mask = task.mask(predictor.run(image[None]), image.shape[:-1])
             pictures.append(overlays.outlined(image, mask))
         else:
             pictures.append(overlays.viewable(image))
@@ -129,8 +130,8 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """Scores a run, and writes `evaluation.json`, `test_predictions.csv` and pictures.
 
-    The score against angle uses at most 1,000 images, or 125 for a pretrained backbone, which
-    runs on every view of each. Their corners are filled by reflection. A segmenter has none.
+    The score against angle uses at most 1,000 images, or 125 if they are volumes or the backbone
+    is pretrained. Their corners are filled by reflection. A segmenter has none.
 
     Args:
         workdir: The run folder.

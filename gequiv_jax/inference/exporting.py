@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from gequiv_jax import backends
 from gequiv_jax.data import Preprocessing, resizing
+from gequiv_jax.data.pixels import PEAK_PERCENTILE
 from gequiv_jax.inference.predictor import Predictor, Views, open_run
 from gequiv_jax.nn import BatchNorm
 from gequiv_jax.nn.conv import ConvBase
@@ -45,7 +46,11 @@ def _inputs(preprocessing: Preprocessing, images: Array) -> Array:
     x, mean = images.astype(jnp.float32), np.array(preprocessing.mean, np.float32)
     if images.dtype == jnp.float32:
         x = jnp.where(jnp.isnan(x), mean, x)
-    if x.shape[1:3] != preprocessing.shape[:2]:
+    if preprocessing.reading.relative:
+        sizes = jnp.where(images == 0, jnp.nan, jnp.abs(images)).reshape(x.shape[0], -1)
+        peak = jnp.nan_to_num(jnp.nanpercentile(sizes, PEAK_PERCENTILE, 1), nan=1)
+        x = jnp.where(jnp.isnan(images), mean, x / peak[:, None, None, None, None])
+    if x.shape[1:-1] != preprocessing.shape[:-1]:
         whole = (lambda v: v) if images.dtype == jnp.float32 else jnp.rint
         down, across = map(np.float32, resizing.matrices(x.shape[1:3], preprocessing.shape[:2]))
         x = jnp.einsum("ah,nhwc->nawc", down, x - whole(mean), precision="highest")
@@ -114,7 +119,8 @@ def export(predictor: Predictor) -> jax.export.Exported:
 def _as_onnx(predictor: Predictor, description: dict[str, Any]) -> bytes:
     from gequiv_jax.inference.onnx import to_onnx
 
-    found = predictor.preprocessing
+    if (found := predictor.preprocessing).dims == 3:
+        raise ValueError("A run on volumes exports to .jaxexport, and not to ONNX.")
     return to_onnx(
         lambda images: predictor.model.apply(predictor.variables, _inputs(found, images)),  # type: ignore[arg-type, return-value]
         (*(found.native or found.shape[:2]), found.shape[2]),

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from gequiv_jax.data import Preprocessing, scenes
+from gequiv_jax.data import Preprocessing, formats, scenes
 from gequiv_jax.data.brightness import levels
 from gequiv_jax.data.folders import list_files
 from gequiv_jax.data.pairs import paired
@@ -110,7 +110,7 @@ def output_paths(files: dict[Path, Path], folder: PathLike, ending: str) -> dict
     owners: dict[str, Path] = {}
     found = {}
     for file, below in files.items():
-        name = f"{below.with_suffix('')}{ending}"
+        name = f"{below.parent / formats.stem(below)}{ending}"
         if owners.setdefault(name.casefold(), file) != file:
             other = owners[name.casefold()]
             raise ValueError(f"Both {other} and {file} would be written to {name}. Rename one.")

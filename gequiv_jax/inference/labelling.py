@@ -55,6 +55,8 @@ def predict_files(
     reading = dataclasses.replace(reading, axes=axes or reading.axes)
     if heatmaps and (tile or task.dense or views != "all"):
         raise ValueError("Heat maps are of whole images with all views, and not of tiles or masks.")
+    if (heatmaps or (tile and not task.dense)) and predictor.preprocessing.dims == 3:
+        raise ValueError("Heat maps and tables of tiles are for flat images, and not for volumes.")
     if isinstance(task, tasks.Segment):
         if probabilities:
             raise ValueError("A segmentation run writes masks. gx.load gives each pixel's logits.")

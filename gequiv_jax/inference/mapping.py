@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from gequiv_jax import tasks
-from gequiv_jax.data import scenes
+from gequiv_jax.data import formats, resizing, scenes, volumes
 from gequiv_jax.data.pixels import Reading
 from gequiv_jax.data.tiff import GDAL_NODATA
 from gequiv_jax.diagnostics import overlays
@@ -66,10 +66,17 @@ def write_masks(
     """Writes each file's mask and overlay, and a table of counts, into a folder."""
     if epath.Path(output).suffix.lower() in (".csv", ".tif", ".tiff", ".png"):
         raise ValueError(f"Expected a folder for a segmentation run's masks, got {output}.")
-    files = {f: below for f, below in files.items() if not f.stem.endswith(("_masks", "_overlay"))}
+    files = {
+        f: below
+        for f, below in files.items()
+        if not formats.stem(f).endswith(("_masks", "_overlay"))
+    }
     if not files:
         raise ValueError("Expected images, got only files that are named as masks or overlays.")
     masks, pictures = (output_paths(files, output, end) for end in ("_masks.tif", "_overlay.png"))
+    masks |= {
+        f: masks[f].with_suffix(".nii.gz") for f in files if formats.suffix(f) in formats.NIFTI
+    }
     table = epath.Path(output).expanduser() / "counts.csv"
     rows: list[tuple[Any, ...]] = []
     for kind, paths in ("mask", masks.values()), ("overlay", pictures.values()), (TABLE, [table]):
@@ -79,6 +86,8 @@ def write_masks(
     for file in files:
         with scenes.opened(file, reading) as scene:
             (mask, picture), palette = _segmented(predictor, task, scene, gain), None
+        if mask.ndim == 3:
+            mask = resizing.nearest(mask, volumes.geometry(file).size)
         most = int(mask.max()) + 1 if task.has_objects else len(task.classes)
         strips = np.array_split(mask, 1 + mask.size // 2**23)
         areas = np.sum([np.bincount(strip.ravel(), minlength=most) for strip in strips], 0)
@@ -89,9 +98,14 @@ def write_masks(
         else:
             rows.append((str(file), *areas))
             mask, palette = _values(task.classes, mask)
-        write_output(masks[file], writing.as_tiff(mask, scene.tags, palette), "mask")
+        stored = (
+            volumes.as_file(mask, file)
+            if mask.ndim == 3
+            else writing.as_tiff(mask, scene.tags, palette)
+        )
+        write_output(masks[file], stored, "mask")
         write_output(pictures[file], writing.as_picture(picture), "overlay")
-        del mask, strips  # before the next scene's are made
+        del mask, strips, stored  # before the next scene's are made
     counted = ("objects", "pixels") if task.has_objects else [f"pixels_{c}" for c in task.classes]
     write_output(table, writing.as_csv(("file", *counted), rows), TABLE)
     return len(files)

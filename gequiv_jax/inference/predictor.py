@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from gequiv_jax import models, tasks
+from gequiv_jax import models, shapes, tasks
 from gequiv_jax.data import Preprocessing
 from gequiv_jax.data.arrays import as_images
 from gequiv_jax.data.brightness import levels
@@ -77,27 +77,29 @@ class Predictor:
         if self.preprocessing.fit != "tiles":
             raise ValueError("Only a segmentation run gives masks.")
         task = tasks.Segment(self.classes)
-        return np.stack([task.mask([logits], logits.shape) for logits in self(images, scale=scale)])
+        return np.stack(
+            [task.mask([logits], logits.shape[:-1]) for logits in self(images, scale=scale)]
+        )
 
     def conform(
         self, images: ArrayLike, *, scale: float | None = None, resize: bool = False
     ) -> np.ndarray:
         """A batch in the size, channels, type and scale of the training images."""
         x, wanted = np.asanyarray(images), self.preprocessing
-        channels = wanted.shape[2]
-        one_image = x.ndim == 3 and (x.shape[2] <= FEW_BANDS or x.shape[2] == channels)
-        if one_image and x.shape[1:] != wanted.shape[:2]:
+        channels, space, dims = wanted.shape[-1], shapes.spatial(wanted.dims), wanted.dims
+        one_image = x.ndim == dims + 1 and (x.shape[-1] <= FEW_BANDS or x.shape[-1] == channels)
+        if (one_image and x.shape[1:] != wanted.shape[:-1]) or x.ndim == dims == 3:
             raise ValueError(
-                f"Expected a batch [N, H, W, C] or [N, H, W], got shape {x.shape}, which looks "
-                "like one image. Pass image[None]."
+                f"Expected a batch [N, {space}, C] or [N, {space}], got shape {x.shape}, which "
+                "looks like one image. Pass image[None]."
             )
-        if x.ndim == 4 and x.shape[3] not in (1, 3, channels):
+        if x.ndim == dims + 2 and x.shape[-1] not in (1, 3, channels):
             raise ValueError(
-                f"Expected channels last, [N, H, W, C={channels}], got shape {x.shape}."
+                f"Expected channels last, [N, {space}, C={channels}], got shape {x.shape}."
             )
-        x = as_images(x, dataclasses.replace(wanted.reading, axes="YXC"))
+        x = as_images(x, dataclasses.replace(wanted.reading, axes="YXC" if dims == 2 else "ZYX"))
         if not resize:
-            wanted.check_size(x.shape[1:3], flag="resize=True")
+            wanted.check_size(x.shape[1:], flag="resize=True")
         gain = checked_scale(scale) or wanted.gain(x.dtype.name, levels(x))
         return x if wanted.conforms(x, gain) else np.stack([wanted.conform(i, gain) for i in x])
 
@@ -108,6 +110,7 @@ class Predictor:
 
         Args:
             images: Raw pixels `[N, H, W, C]`, or grey `[N, H, W]`. NaN marks missing values.
+                Volumes have a depth axis too, and the voxel size of the run.
             scale: The factor that brings their values to the training images' scale. By default
                 it follows from their type, and a batch that is far off is refused.
             resize: Accepts images three or more times larger or smaller than training's.

@@ -15,7 +15,7 @@ Apply = Callable[[Any, Array], Any]
 
 def _chunk_size(model: nn.Module, variables: Any, images: Any) -> int:
     count = images.shape[0]
-    known = isinstance(count, int) and images.ndim == 4 and backends.is_local(images)
+    known = isinstance(count, int) and images.ndim >= 4 and backends.is_local(images)
     if not (known and count > 1 and backends.is_tuned()):
         return count
     one = jax.ShapeDtypeStruct((1, *images.shape[1:]), images.dtype)

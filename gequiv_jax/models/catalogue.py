@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from gequiv_jax import fields as checked
+from gequiv_jax import groups
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.models import networks
 from gequiv_jax.models.backbones import Backbone
@@ -111,7 +112,7 @@ def matching_width(
         **fields: Go to `create`, for both models.
     """
     others: dict[str, Any] = fields
-    target = count_parameters(create(name, "z2", **others), image_shape)
+    target = count_parameters(create(name, groups.get(group).plain, **others), image_shape)
     width, errors = 1.0, {}
     for _ in range(5):
         ratio = target / count_parameters(create(name, group, width=width, **others), image_shape)

@@ -13,6 +13,7 @@ from gequiv_jax.fields import Natural, Rate
 from gequiv_jax.models import backbones
 from gequiv_jax.models.pretrained import BACKBONES
 from gequiv_jax.models.pretrained.segmenter import Segmenter
+from gequiv_jax.ops.sampling import dims_of
 from gequiv_jax.orim.basis import Disk
 
 Readout = Literal["cohen", "mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
@@ -37,10 +38,14 @@ class Model(nn.Module):
     head: nn.Module
 
     def __call__(self, x: Array, train: bool = False) -> Array:
+        group = getattr(self.head, "group", None)
+        if dims_of(getattr(self.backbone, "group", group)) > dims_of(group):
+            raise ValueError("Expected a head with the group of its backbone, which takes volumes.")
         maps = jax.tree.leaves(self.backbone(x, train))
         y = self.head([m[..., None, :] if m.ndim == x.ndim else m for m in maps], train)
-        if y.ndim == x.ndim and y.shape[-3:-1] != x.shape[-3:-1]:
-            return ops.resize(y, x.shape[-3:-1], lifted=False)
+        space = slice(x.ndim - 1 - dims_of(group), x.ndim - 1)
+        if y.ndim >= x.ndim and y.shape[space] != x.shape[space]:
+            return ops.resize(y, x.shape[space], lifted=y.ndim > x.ndim, group=group)
         return y
 
 
@@ -117,8 +122,9 @@ class Classifier(Network, kw_only=True):
     @nn.nowrap
     def make_head(self) -> nn.Module:
         shared = {"features": self.num_classes, "dropout": self.head_dropout, **self.numerics()}
+        shared["group"] = self.group
         if self.readout == "cohen":
-            own: dict[str, Any] = {"group": self.group, "centered": self.centered}
+            own: dict[str, Any] = {"centered": self.centered}
             return gnn.ConvHead(**shared | own | self.head_fields())
         own = {n: getattr(self, n) for n in ("readout", "order", "disk", "central", "standardize")}
         own["hidden"] = (self.hidden,) * bool(self.hidden)

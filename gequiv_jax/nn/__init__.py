@@ -1,7 +1,7 @@
 """Flax Linen modules over `ops` and `orim`."""
 
 from gequiv_jax.nn.conv import DepthwiseConv, GroupConv, GroupConvTranspose, LiftingConv, SoftConv
-from gequiv_jax.nn.heads import ConvHead, DenseHead, InvariantHead, LinearHead
+from gequiv_jax.nn.heads import ConvHead, DenseHead, InvariantHead, LinearHead, VectorHead
 from gequiv_jax.nn.layers import (
     AvgPool,
     BlurPool,
@@ -21,5 +21,5 @@ __all__ = [
     "AvgPool", "BatchNorm", "BlurPool", "ConvHead", "DenseHead", "DepthwiseConv", "DiskMask",
     "Dropout", "GroupConv", "GroupConvTranspose", "GroupNorm", "GroupPool", "InstanceNorm",
     "InvariantHead", "LayerNorm", "LiftingConv", "LinearHead", "MaxPool", "MomentReadout", "Orbit",
-    "Resize", "Restrict", "SoftConv", "lsuv",
+    "Resize", "Restrict", "SoftConv", "VectorHead", "lsuv",
 ]  # fmt: skip

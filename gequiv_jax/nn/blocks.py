@@ -10,7 +10,7 @@ from jax import Array
 
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.nn.conv import DepthwiseConv, GroupConv, LiftingConv, SoftConv, Tying
-from gequiv_jax.nn.layers import Dropout
+from gequiv_jax.nn.layers import Dropout, MaxPool
 from gequiv_jax.nn.norm import BatchNorm, LayerNorm
 
 
@@ -72,6 +72,10 @@ class Blocks:
     def depthwise(self, x: Array, size: int, name: str, **layer: Any) -> Array:
         """A depthwise convolution with no bias. It has few weights, and no prior softens it."""
         return DepthwiseConv(x.shape[-1], size, self.group, name=name, **self._sliding() | layer)(x)
+
+    def pool(self, x: Array, size: int, name: str, padding: Any = "SAME") -> Array:
+        """Max pooling, with a stride of 2."""
+        return MaxPool(size, 2, padding, self.centered, self.group, name=name)(x)
 
     def pixel_norm(self, x: Array, name: str) -> Array:
         """Layer norm of each pixel by itself."""

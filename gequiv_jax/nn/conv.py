@@ -34,7 +34,8 @@ class ConvBase(nn.Module):
         features: The number of output fields. Each has G orientations.
         kernel_size: One size, or one for each axis.
         group: A `Group` or its name. If it has turns off the grid, the parameter "kernel" holds
-            coefficients `[B, ..., features]` of a band-limited basis in place of pixels.
+            coefficients `[B, ..., features]` of a band-limited basis in place of pixels. With a
+            group of volumes, inputs and kernels have three spatial axes.
         strides: One number, or one for each axis.
         use_bias: Whether to add the parameter "bias", `[features]`.
         dtype: The type of the computation; by default that of the input and parameters.
@@ -55,6 +56,11 @@ class ConvBase(nn.Module):
     kernel_init: Initializer = he_normal
     bias_init: Initializer = nn.initializers.zeros
 
+    @property
+    def window(self) -> tuple[int, ...]:
+        """The kernel's size on each axis."""
+        return shapes.each(self.kernel_size, "kernel_size", groups.get(self.group).dims)
+
     def _draw(self, key: Array, shape: tuple[int, ...]) -> Array:
         """Draws a kernel as a matrix, so that any initialiser sees the true fan-in."""
         matrix = self.kernel_init(key, (math.prod(shape[:-1]), shape[-1]), self.param_dtype)
@@ -62,7 +68,7 @@ class ConvBase(nn.Module):
 
     def _kernel(self, inputs: tuple[int, ...]) -> Array:
         """The base kernel. Off the grid, what is stored is its band-limited coefficients."""
-        group, size = groups.get(self.group), shapes.pair(self.kernel_size, "kernel_size")
+        group, size = groups.get(self.group), self.window
         check_square(size, group, "kernel")
         if group.on_grid:
             return self.param("kernel", self._draw, (*size, *inputs, self.features))
@@ -130,7 +136,7 @@ class LiftingConv(_HardConv):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        shapes.check_images(x)
+        shapes.check_images(x, groups.get(self.group).dims)
         return self._apply(ops.lifting_conv, x, ())
 
 
@@ -150,9 +156,9 @@ class GroupConv(_HardConv):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        order = groups.get(self.group).order
-        shapes.check_features(x, order)
-        return self._apply(ops.group_conv, x, (order,))
+        group = groups.get(self.group)
+        shapes.check_features(x, group.order, group.dims)
+        return self._apply(ops.group_conv, x, (group.order,))
 
 
 class DepthwiseConv(_SlidingConv):
@@ -207,11 +213,11 @@ class SoftConv(_SlidingConv):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        group, size = groups.get(self.group), shapes.pair(self.kernel_size, "kernel_size")
+        group, size = groups.get(self.group), self.window
         if self.lifting:
             inputs = x.shape[-1:]
         else:
-            shapes.check_features(x, group.order)
+            shapes.check_features(x, group.order, group.dims)
             inputs, x = x.shape[-2:], ops.merge_group(x)
         shape = *size, x.shape[-1], group.order * self.features
         if self.tying == "free":

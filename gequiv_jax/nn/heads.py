@@ -1,20 +1,45 @@
 """Heads: modules from a backbone's feature maps, finest first, to outputs."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from gequiv_jax import ops, orim
+from gequiv_jax import groups, ops, orim
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.nn.blocks import Blocks, Numerics
 from gequiv_jax.nn.layers import GroupPool, MomentReadout, Resize
 from gequiv_jax.ops.fields import PoolMode
+from gequiv_jax.ops.sampling import dims_of
+from gequiv_jax.ops.vectors import VectorKind
 from gequiv_jax.orim.basis import Disk
 
 Pooling = Literal["mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
+
+
+def _space(group: GroupLike | None) -> tuple[int, ...]:
+    """The spatial axes of a feature map."""
+    return tuple(range(-2 - dims_of(group), -2))
+
+
+def _layers(head: Any, x: Array, train: bool, centered: bool = True) -> Blocks:
+    """Layers on a head's group, or plain ones if the map `x` has one orientation."""
+    group = groups.get(head.group)
+    return Blocks(head, train, group if x.shape[-2] > 1 else group.plain, None, centered)
+
+
+def _decoded(maps: Sequence[Array], layers: Blocks) -> Array:
+    """From the coarsest map up: resizes, joins the next map, and convolves twice."""
+    plain = maps[-1].shape[-2] == 1
+    *skips, x = (ops.merge_group(x)[..., None, :] if plain else x for x in maps)
+    for level, skip in reversed(list(enumerate(skips))):
+        fields, size = skip.shape[-1], tuple(skip.shape[i] for i in _space(layers.group))
+        x = Resize(size, name=f"resize{level}")(layers.conv(x, fields, 1, f"conv_up{level}"))
+        x = layers.block(jnp.concatenate([skip, x], axis=-1), fields, 3, f"_up{level}_a")
+        x = layers.block(x, fields, 3, f"_up{level}_b")
+    return x
 
 
 class InvariantHead(Numerics):
@@ -29,6 +54,7 @@ class InvariantHead(Numerics):
         hidden: The widths of hidden layers, each with batch norm and ReLU.
         dropout: The rate before each dense layer.
         hidden_dropout: The rate after hidden layers, if `dropout` is 0.
+        group: Needed for volumes, as it says that space has three axes.
 
     >>> import jax, numpy as np, gequiv_jax as gx
     >>> maps = [np.ones((2, 8, 8, 4, 3), np.float32)]
@@ -46,6 +72,7 @@ class InvariantHead(Numerics):
     hidden: tuple[int, ...] = ()
     dropout: float = 0.0
     hidden_dropout: float = 0.0
+    group: GroupLike | None = None
 
     @nn.nowrap
     def _invariants(self, x: Array, layers: Blocks) -> Array:
@@ -54,9 +81,11 @@ class InvariantHead(Numerics):
                 f"Expected a readout among {', '.join(get_args(Pooling))}, got {self.readout!r}."
             )
         if self.readout == "mean" or self.readout == "max":
-            return (jnp.max if self.readout == "max" else jnp.mean)(x, (-4, -3, -2))
+            return (jnp.max if self.readout == "max" else jnp.mean)(x, (*_space(self.group), -2))
         order = orim.FAMILIES[self.readout].usual_order if self.order is None else self.order
-        x = MomentReadout(self.readout, order, self.disk, self.central, name="moments")(x)
+        x = MomentReadout(self.readout, order, self.disk, self.central, self.group, name="moments")(
+            x
+        )
         if not self.standardize:
             return x
         # Some moments vanish by symmetry; a larger epsilon keeps their rounding noise small.
@@ -84,15 +113,17 @@ class LinearHead(Numerics):
     Attributes:
         features: The number of outputs.
         dropout: The rate before the dense layer.
+        group: Needed for volumes, as it says that space has three axes.
     """
 
     features: int
     dropout: float = 0.0
+    group: GroupLike | None = None
 
     @nn.compact
     def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
-        layers = Blocks(self, train)
-        x = jnp.concatenate([pool(x, (-4, -3)) for pool in (jnp.mean, jnp.max) for x in maps], -1)
+        layers, space = Blocks(self, train), _space(self.group)
+        x = jnp.concatenate([pool(x, space) for pool in (jnp.mean, jnp.max) for x in maps], -1)
         x = layers.norm(x, "standardize", use_scale=False, use_bias=False)
         x = layers.drop(x.mean(-2), self.dropout, "head_dropout")
         return layers.dense(x, self.features, "classes", kernel_init=nn.initializers.zeros)
@@ -122,12 +153,12 @@ class ConvHead(Numerics):
 
     @nn.compact
     def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
-        x = maps[-1]
-        layers = Blocks(self, train, self.group if x.shape[-2] > 1 else "z2", None, self.centered)
-        padding = "VALID" if min(x.shape[-4:-2]) >= self.kernel_size else "SAME"
+        x, space = maps[-1], _space(self.group)
+        layers = _layers(self, x, train, self.centered)
+        padding = "VALID" if min(x.shape[i] for i in space) >= self.kernel_size else "SAME"
         x = layers.drop(x, self.dropout, "head_dropout")
         x = layers.conv(x, self.features, self.kernel_size, "classes", padding=padding)
-        return ops.group_pool(x, self.mode).mean((-3, -2))
+        return ops.group_pool(x, self.mode).mean([i + 1 for i in space])
 
 
 class DenseHead(Numerics):
@@ -146,13 +177,39 @@ class DenseHead(Numerics):
 
     @nn.compact
     def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
-        plain = maps[-1].shape[-2] == 1
-        layers = Blocks(self, train, "z2" if plain else self.group)
-        *skips, x = (ops.merge_group(x)[..., None, :] if plain else x for x in maps)
-        for level, skip in reversed(list(enumerate(skips))):
-            fields = skip.shape[-1]
-            x = layers.conv(x, fields, 1, f"conv_up{level}")
-            x = Resize(skip.shape[-4:-2], name=f"resize{level}")(x)
-            x = layers.block(jnp.concatenate([skip, x], axis=-1), fields, 3, f"_up{level}_a")
-            x = layers.block(x, fields, 3, f"_up{level}_b")
-        return layers.dense(GroupPool("mean", name="group_pool")(x), self.features, "classes")
+        layers = _layers(self, maps[-1], train)
+        x = GroupPool("mean", name="group_pool")(_decoded(maps, layers))
+        return layers.dense(x, self.features, "classes")
+
+
+class VectorHead(Numerics):
+    """Vectors that turn with the input: one `[..., d]` for each image, or one for each pixel.
+
+    It is a 1x1 group convolution and `ops.to_vectors`, so `d` is 2, or 3 for volumes.
+
+    Attributes:
+        group: That of the maps.
+        kind: "vectors", or "axes", which have no head or tail; see `ops.from_vectors`.
+        dense: If True, it has the decoder of `DenseHead`, and gives `[..., h, w, d]`. Otherwise it
+            takes the mean of the last map.
+        features: If given, the number of vectors, on a last axis: `[..., d, features]`.
+
+    >>> import jax, numpy as np, gequiv_jax as gx
+    >>> maps = [np.ones((5, 8, 8, 4, 3), np.float32)]
+    >>> jax.eval_shape(gx.nn.VectorHead("p4").init_with_output, jax.random.key(0), maps)[0].shape
+    (5, 2)
+    """
+
+    group: GroupLike = "p4"
+    kind: VectorKind = "vectors"
+    dense: bool = False
+    features: int | None = None
+
+    @nn.compact
+    def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
+        layers, space = _layers(self, maps[-1], train), _space(self.group)
+        x = _decoded(maps, layers) if self.dense else maps[-1].mean(space, keepdims=True)
+        fields = len(space) * (self.features or 1)
+        x = layers.conv(x, fields, 1, "vectors", use_bias=True)
+        y = ops.to_vectors(x if self.dense else x.squeeze(space), layers.group, self.kind)
+        return y if self.features else y[..., 0]

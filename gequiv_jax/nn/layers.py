@@ -6,11 +6,12 @@ from jax import Array
 from gequiv_jax import ops
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.ops.fields import PoolMode
-from gequiv_jax.ops.sampling import PoolPadding, Size
+from gequiv_jax.ops.sampling import PoolPadding, Size, dims_of
 from gequiv_jax.ops.spatial import ResizeMethod
 from gequiv_jax.orim.basis import Disk
 from gequiv_jax.orim.families import FamilyName
 from gequiv_jax.orim.transform import project
+from gequiv_jax.orim.volumes import volume_invariants
 
 
 class _Pool(nn.Module):
@@ -18,6 +19,7 @@ class _Pool(nn.Module):
     strides: Size | None = None
     padding: PoolPadding = "VALID"
     centered: bool = True
+    group: GroupLike | None = None
 
 
 class MaxPool(_Pool):
@@ -29,11 +31,17 @@ class MaxPool(_Pool):
         strides: By default the window's size. In `flax.linen.max_pool` the default is 1.
         padding: "VALID", "SAME", or a number of pixels for both sides.
         centered: If False, samples as Flax does, which is not equivariant at every size.
+        group: With a group of volumes, it pools along three axes.
     """
 
     def __call__(self, x: Array) -> Array:
         return ops.max_pool(
-            x, self.window_shape, self.strides, self.padding, centered=self.centered
+            x,
+            self.window_shape,
+            self.strides,
+            self.padding,
+            centered=self.centered,
+            group=self.group,
         )
 
 
@@ -46,7 +54,12 @@ class AvgPool(_Pool):
 
     def __call__(self, x: Array) -> Array:
         return ops.avg_pool(
-            x, self.window_shape, self.strides, self.padding, centered=self.centered
+            x,
+            self.window_shape,
+            self.strides,
+            self.padding,
+            centered=self.centered,
+            group=self.group,
         )
 
 
@@ -56,13 +69,15 @@ class BlurPool(nn.Module):
     Attributes:
         strides: One number, or one for each axis.
         sigma: The Gaussian blur's standard deviation, in pixels of the input.
+        group: With a group of volumes, it pools along three axes.
     """
 
     strides: Size = 2
     sigma: float = 0.7
+    group: GroupLike | None = None
 
     def __call__(self, x: Array) -> Array:
-        return ops.blur_pool(x, self.strides, self.sigma)
+        return ops.blur_pool(x, self.strides, self.sigma, group=self.group)
 
 
 class GroupPool(nn.Module):
@@ -84,13 +99,15 @@ class Resize(nn.Module):
     Attributes:
         size: The exact size of the result: one number, or `(height, width)`.
         method: "linear" or "cubic".
+        group: With a group of volumes, it resizes three axes.
     """
 
     size: Size
     method: ResizeMethod = "linear"
+    group: GroupLike | None = None
 
     def __call__(self, x: Array) -> Array:
-        return ops.resize(x, self.size, self.method)
+        return ops.resize(x, self.size, self.method, group=self.group)
 
 
 class Restrict(nn.Module):
@@ -113,12 +130,14 @@ class DiskMask(nn.Module):
 
     Attributes:
         softness: The width of the fade in pixels.
+        group: With a group of volumes, the mask is a ball.
     """
 
     softness: float = 1.0
+    group: GroupLike | None = None
 
     def __call__(self, images: Array) -> Array:
-        return ops.disk_mask(images, self.softness)
+        return ops.disk_mask(images, self.softness, group=self.group)
 
 
 class Dropout(nn.Module):
@@ -145,7 +164,7 @@ class Dropout(nn.Module):
         if nn.merge_param("deterministic", self.deterministic, deterministic) or self.rate == 0:
             return x
         axis_name = None if self.is_initializing() else self.axis_name
-        shared = (-4, -3, -2) if self.fields else ()
+        shared = tuple(range(1, x.ndim - 1)) if self.fields else ()
         return ops.dropout(self.make_rng("dropout"), x, self.rate, shared, axis_name)
 
 
@@ -159,14 +178,21 @@ class MomentReadout(nn.Module):
         order: The highest radial order, from 0 to 200.
         disk: The "outer" disk holds the whole map. The "inner" one fits inside it.
         central: Whether to centre the disk on each field's centroid.
+        group: With a group of volumes, it takes `orim.volume_invariants`, which are not `central`.
     """
 
     family: FamilyName = "pseudo_zernike"
     order: int = 5
     disk: Disk = "outer"
     central: bool = False
+    group: GroupLike | None = None
 
     def __call__(self, x: Array) -> Array:
         image = ops.group_pool(x)
-        found = project(image, self.family, self.order, self.disk, self.central, magnitude=True)
+        if dims_of(self.group) == 2:
+            found = project(image, self.family, self.order, self.disk, self.central, magnitude=True)
+        elif self.central:
+            raise ValueError("Expected a fixed centre for the moments of volumes, got central.")
+        else:
+            found = volume_invariants(image, self.family, self.order, self.disk)
         return ops.merge_group(found).astype(x.dtype)

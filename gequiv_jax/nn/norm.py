@@ -1,5 +1,7 @@
 """Normalisation layers. Each has one scale and shift a field, so each is equivariant."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax.numpy as jnp
 from flax.linen.dtypes import canonicalize_dtype
@@ -7,6 +9,7 @@ from flax.typing import Dtype, Initializer
 from jax import Array, lax
 
 from gequiv_jax import ops
+from gequiv_jax.groups import GroupLike
 
 
 class _Norm(nn.Module):
@@ -26,10 +29,6 @@ class _Norm(nn.Module):
             shift = self.param("bias", self.bias_init, shape, self.param_dtype)
         y = ops.scale_and_shift(x, scale, shift - mean * scale)
         return y.astype(canonicalize_dtype(like, dtype=self.dtype))
-
-    def _over_sets(self, x: Array, sets: int) -> Array:
-        y = ops.group_normalize(x, sets, self.epsilon)
-        return self._affine(y, jnp.zeros(x.shape[-1], y.dtype), jnp.ones(x.shape[-1], y.dtype), x)
 
 
 class BatchNorm(_Norm):
@@ -74,7 +73,15 @@ class BatchNorm(_Norm):
         return self._affine(x, mean, lax.rsqrt(var + self.epsilon), x)
 
 
-class GroupNorm(_Norm):
+class _ExampleNorm(_Norm):
+    group: GroupLike | None = dataclasses.field(default=None, kw_only=True)
+
+    def _over_sets(self, x: Array, sets: int) -> Array:
+        y = ops.group_normalize(x, sets, self.epsilon, group=self.group)
+        return self._affine(y, jnp.zeros(x.shape[-1], y.dtype), jnp.ones(x.shape[-1], y.dtype), x)
+
+
+class GroupNorm(_ExampleNorm):
     """Normalises each example of `[..., H, W, G, C]` over space, orientations and sets of fields.
 
     It has the scale, bias, types and `epsilon` of `BatchNorm`. The defaults differ from those of
@@ -83,6 +90,7 @@ class GroupNorm(_Norm):
 
     Attributes:
         num_groups: The number of sets of consecutive fields, which must divide C.
+        group: Needed for volumes, as it says that space has three axes.
     """
 
     num_groups: int = 4
@@ -92,12 +100,12 @@ class GroupNorm(_Norm):
         return self._over_sets(x, self.num_groups)
 
 
-class LayerNorm(_Norm):
+class LayerNorm(_ExampleNorm):
     """Normalises each example of `[..., H, W, G, C]` over space, orientations and all fields.
 
     That is `GroupNorm` with one set. `flax.linen.LayerNorm` normalises over the last axis alone
     unless it is given `reduction_axes=(-4, -3, -2, -1)`, and its `epsilon` is 1e-6 and not 1e-5.
-    It has the scale, bias, types and `epsilon` of `BatchNorm`.
+    It has the attributes of `GroupNorm` except `num_groups`.
     """
 
     @nn.compact
@@ -105,11 +113,11 @@ class LayerNorm(_Norm):
         return self._over_sets(x, 1)
 
 
-class InstanceNorm(_Norm):
+class InstanceNorm(_ExampleNorm):
     """Normalises each field of each example of `[..., H, W, G, C]` over space and orientations.
 
     That is `GroupNorm` with C sets, or `flax.linen.InstanceNorm` with an `epsilon` of 1e-5 and
-    not 1e-6. It has the scale, bias, types and `epsilon` of `BatchNorm`.
+    not 1e-6. It has the attributes of `GroupNorm` except `num_groups`.
     """
 
     @nn.compact

@@ -11,7 +11,7 @@ from jax import Array
 
 from gequiv_jax import groups, shapes
 from gequiv_jax.groups import Group, GroupLike
-from gequiv_jax.ops.views import canonical_view, random_view, transposing_elements
+from gequiv_jax.ops.views import canonical_view, random_view, view_sizes
 
 Views = Literal["all", "canonical", "random"]
 
@@ -98,13 +98,14 @@ class Orbit(nn.Module):
         Returns:
             The module's structure, of `[..., h, w, G, F]`. With one view, G is 1.
         """
-        shapes.check_images(images)
-        group, flat = groups.get(self.group), jnp.reshape(images, (-1, *images.shape[-3:]))
+        group = groups.get(self.group)
+        first = shapes.first_axis(images, group.dims, lifted=False)
+        flat = jnp.reshape(images, (-1, *images.shape[first:]))
 
         def run(orbit: Orbit, x: Array) -> Any:
             maps = orbit.module(x, *args, **model_kwargs)
             for y in jax.tree.leaves(maps):
-                if y.ndim != 4 or y.shape[0] != x.shape[0]:
+                if y.ndim != x.ndim or y.shape[0] != x.shape[0]:
                     raise ValueError(
                         f"Expected the module to give maps [N={x.shape[0]}, h, w, C], got shape "
                         f"{y.shape}."
@@ -119,7 +120,7 @@ class Orbit(nn.Module):
             else:
                 maps = self._on_random_views(run, flat, group)
             maps = jax.tree.map(lambda y: y[..., None, :], maps)
-        return jax.tree.map(lambda y: y.reshape(*images.shape[:-3], *y.shape[1:]), maps)
+        return jax.tree.map(lambda y: y.reshape(*images.shape[:first], *y.shape[1:]), maps)
 
     @nn.nowrap
     def _on_random_views(
@@ -129,11 +130,12 @@ class Orbit(nn.Module):
         if self.is_initializing():
             return run(self, images)
         views = random_view(each, images, group, self.axis_name)
-        if images.shape[1] == images.shape[2] or not transposing_elements(group):
+        sizes = view_sizes(images.shape[1:-1], group)
+        if not (turn := next((g for g in sizes if sizes[g] != sizes[0]), 0)):
             return run(self, views)
 
         def run_turned(orbit: Orbit, x: Array) -> Any:
-            maps = run(orbit, jnp.rot90(x, 1, (1, 2)))
-            return jax.tree.map(lambda y: jnp.rot90(y, -1, (1, 2)), maps)
+            maps = run(orbit, groups.act_on_image(x, turn, group))
+            return jax.tree.map(lambda y: groups.act_on_image(y, group.inverses[turn], group), maps)
 
         return nn.cond(jax.random.bernoulli(whole), run_turned, run, self, views)

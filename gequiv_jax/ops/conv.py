@@ -1,4 +1,8 @@
-"""Convolutions that sample symmetrically about the middle of the image."""
+"""Convolutions that sample symmetrically about the middle of the image.
+
+With a group of volumes, or a plain kernel of five axes, `[H, W]` stands for `[D, H, W]` and
+`[k, k]` for `[k, k, k]`.
+"""
 
 from collections.abc import Sequence
 
@@ -10,6 +14,14 @@ from gequiv_jax.ops.fields import merge_group, split_group
 from gequiv_jax.ops.kernels import check_square
 from gequiv_jax.ops.sampling import Padding, Size
 from gequiv_jax.ops.sliding import Stack, slide, spread, swap_blocks
+
+
+def _check_kernel(
+    kernel: Array, dims: int, rest: dict[str, int | None], kind: str = "kernel", end: str = ""
+) -> None:
+    """Refuses a kernel that has not `dims` spatial axes, and then those named in `rest`."""
+    names = ["k"] * dims + [name if n is None else f"{name}={n}" for name, n in rest.items()]
+    shapes.check(kernel, (*[None] * dims, *rest.values()), f"a {kind} [{', '.join(names)}]{end}")
 
 
 def conv(
@@ -52,7 +64,7 @@ def conv(
         >>> gx.ops.conv(row, np.ones((1, 1, 1, 1)), strides=2).ravel().tolist()
         [0.5, 2.5]
     """
-    shapes.check(kernel, (None,) * 4, "a kernel [k, k, Ci, Co]")
+    _check_kernel(kernel, 3 if kernel.ndim == 5 else 2, {"Ci": None, "Co": None})
     return slide(
         x, kernel, None, strides, padding, dilation, feature_group_count, centered, precision
     )
@@ -80,14 +92,14 @@ def conv_transpose(
     Returns:
         `[..., *output_size, Co]`.
     """
-    shapes.check(kernel, (None,) * 4, "a kernel [k, k, Ci, Co]")
+    _check_kernel(kernel, 3 if kernel.ndim == 5 else 2, {"Ci": None, "Co": None})
     return spread(x, kernel, None, strides, output_size, precision)
 
 
 def _stack(kernel: Array, group: Group, sets: int, **sizes: Size | Padding) -> Stack:
-    """Refuses a kernel, strides, dilation or padding that treat the two axes differently."""
-    for name, size in {"kernel": kernel.shape[:2], **sizes}.items():
-        if isinstance(size, Sequence) and not isinstance(size, str) and len(size) == 2:
+    """Refuses a kernel, strides, dilation or padding that treat mixed axes differently."""
+    for name, size in {"kernel": kernel.shape[: group.dims], **sizes}.items():
+        if isinstance(size, Sequence) and not isinstance(size, str) and len(size) == group.dims:
             check_square(
                 tuple(sum(s) // 2 if isinstance(s, Sequence) else s for s in size), group, name
             )
@@ -101,12 +113,11 @@ def _stack(kernel: Array, group: Group, sets: int, **sizes: Size | Padding) -> S
 
 def _as_channels(x: Array, kernel: Array, group: Group, sets: int) -> Array:
     """Checks a feature map against its kernel, and puts each set's channels together."""
-    order = group.order
-    expected = f"a kernel [k, k, G={order}, Ci, Co] for {group}"
-    shapes.check(kernel, (None, None, order, None, None), expected)
-    fields = kernel.shape[3] * sets
-    expected = f"a feature map [..., H, W, G={order}, C={fields}] on {group}"
-    shapes.check(x, (..., None, None, order, fields), expected)
+    order, dims = group.order, group.dims
+    _check_kernel(kernel, dims, {"G": order, "Ci": None, "Co": None}, end=f" for {group}")
+    fields = kernel.shape[-2] * sets
+    expected = f"a feature map [..., {shapes.spatial(dims)}, G={order}, C={fields}] on {group}"
+    shapes.check(x, (..., *[None] * dims, order, fields), expected)
     return swap_blocks(merge_group(x), order, sets)
 
 
@@ -132,7 +143,7 @@ def lifting_conv(
         kernel: The base kernel `[k, k, Ci / feature_group_count, Co]`; see `expand_kernel`.
         group: A `Group` or its name.
         strides: As in `conv`, like the remaining arguments. Strides, padding and dilation must be
-            the same on both axes if the group has more than two rotations.
+            the same on all axes that the group turns into each other.
         padding: "SAME", "VALID", "CIRCULAR", "REFLECT", or a number of zeros.
         dilation: The distance between taps.
         feature_group_count: The number of sets of channels that are convolved apart.
@@ -148,7 +159,7 @@ def lifting_conv(
         (4, 4, 4, 5)
     """
     group, sets = groups.get(group), feature_group_count
-    shapes.check(kernel, (None,) * 4, "a lifting kernel [k, k, Ci, Co]")
+    _check_kernel(kernel, group.dims, {"Ci": None, "Co": None}, "lifting kernel")
     stack = _stack(kernel, group, sets, stride=strides, dilation=dilation, padding=padding)
     y = slide(x, kernel, stack, strides, padding, dilation, sets, centered, precision)
     return split_group(swap_blocks(y, sets, group.order), group)
@@ -220,9 +231,9 @@ def depthwise_conv(
         A feature map `[..., h, w, G, C]`.
     """
     group = groups.get(group)
-    shapes.check_features(x, group.order)
-    shapes.check(kernel, (None, None, x.shape[-1]), f"a kernel [k, k, C={x.shape[-1]}]")
-    x, kernel = merge_group(x), kernel[:, :, None]
+    shapes.check_features(x, group.order, group.dims)
+    _check_kernel(kernel, group.dims, {"C": x.shape[-1]})
+    x, kernel = merge_group(x), kernel[..., None, :]
     stack = _stack(kernel, group, 1, stride=strides, dilation=dilation, padding=padding)
     y = slide(x, kernel, stack, strides, padding, dilation, x.shape[-1], centered, precision)
     return split_group(y, group)

@@ -75,7 +75,7 @@ def restrict(x: Array, group: GroupLike, subgroup: GroupLike) -> Array:
         [[0, 1], [2, 3], [4, 5], [6, 7]]
     """
     group, subgroup = groups.get(group), groups.get(subgroup)
-    shapes.check_features(x, group.order)
+    shapes.check_features(x, group.order, group.dims)
     products = group.table[group.embed(subgroup)]
     cosets = products[:, sorted(set(products.min(axis=0)))]
     return merge_group(x[..., cosets, :])

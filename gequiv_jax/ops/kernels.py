@@ -1,5 +1,7 @@
 """Stacks of rotated and mirrored kernels."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,28 +15,37 @@ from gequiv_jax.ops.basis import ring_basis
 
 def check_square(size: tuple[int, ...], group: Group, what: str) -> None:
     """Refuses a size that differs between the axes if the group turns one axis into the other."""
-    if group.rotations > 2 and size[0] != size[1]:
+    if len(set(size[len(size) - group.mixed_axes :])) > 1:
+        shape, count = ("square", "two") if group.mixed_axes == 2 else ("cubic", "three")
         raise ValueError(
-            f"Expected a square {what}, as the rotations of {group} mix the two axes, "
-            f"got {size[0]}x{size[1]}."
+            f"Expected a {shape} {what}, as the rotations of {group} mix the {count} axes, "
+            f"got {shapes.as_text(size)}."
         )
 
 
 def _moved(kernel: Array, element: int, group: Group) -> Array:
     """A base kernel of either kind, moved as an image or a feature map is."""
-    flat = kernel.reshape(*kernel.shape[:-2], -1)
+    flat, lifting = kernel.reshape(*kernel.shape[:-2], -1), kernel.ndim == group.dims + 2
     if not group.on_grid:
         basis = ring_basis(len(kernel), group)
         turn = jnp.asarray(basis[element] @ np.linalg.pinv(basis[0]), kernel.dtype)
         flat = jnp.matmul(turn, flat.reshape(len(turn), -1), precision="highest").reshape(
             flat.shape
         )
-        flat = flat if kernel.ndim == 4 else act_on_orientations(flat, element, group)
+        flat = flat if lifting else act_on_orientations(flat, element, group)
     else:
-        flat = (groups.act_on_image if kernel.ndim == 4 else groups.act_on_features)(
-            flat, element, group
-        )
+        flat = (groups.act_on_image if lifting else groups.act_on_features)(flat, element, group)
     return flat.reshape(kernel.shape)
+
+
+def _gathered(kernel: Array, group: Group) -> Array:
+    """The stack by one gather, which for a large group compiles far faster than its copies."""
+    places = np.arange(math.prod(kernel.shape[:-2])).reshape(*kernel.shape[:-2], 1)
+    copies = [group.move_pixels(places, g, 0) for g in range(group.order)]
+    if kernel.ndim > group.dims + 2:
+        copies = [group.move_orientations(copy, g) for g, copy in enumerate(copies)]
+    stack = kernel.reshape(-1, *kernel.shape[-2:])[np.concatenate(copies, -1)]
+    return stack.swapaxes(-3, -2)
 
 
 @jax.jit(static_argnames="group")
@@ -59,14 +70,17 @@ def expand_kernel(kernel: Array, group: GroupLike) -> Array:
         [[0, 3], [1, 2]]
     """
     group = groups.get(group)
-    lifting, size = kernel.ndim == 4, kernel.shape[:2]
-    if not lifting:
-        expected = f"a kernel [k, k, Ci, Co] or, for {group}, [k, k, G={group.order}, Ci, Co]"
-        shapes.check(kernel, (None, None, group.order, None, None), expected)
+    size, k = kernel.shape[: group.dims], "k, " * group.dims
+    if kernel.ndim != group.dims + 2:
+        expected = f"a kernel [{k}Ci, Co] or, for {group}, [{k}G={group.order}, Ci, Co]"
+        shapes.check(kernel, (*[None] * group.dims, group.order, None, None), expected)
     check_square(size, group, "kernel")
     kernel = kernel.astype(jnp.result_type(kernel, float))
-    stack = jnp.concatenate([_moved(kernel, g, group) for g in range(group.order)], axis=-1)
-    return stack.reshape(*size, -1, stack.shape[-1])
+    if isinstance(group, groups.CubeGroup):
+        stack = _gathered(kernel, group)
+    else:
+        stack = jnp.concatenate([_moved(kernel, g, group) for g in range(group.order)], axis=-1)
+    return stack.reshape(*size, -1, group.order * kernel.shape[-1])
 
 
 def kernel_copies(kernel: Array, group: GroupLike = "p4", lifting: bool = False) -> Array:
@@ -84,10 +98,11 @@ def kernel_copies(kernel: Array, group: GroupLike = "p4", lifting: bool = False)
     group = groups.get(group)
     if not group.on_grid:
         raise ValueError(f"Expected a group of grid symmetries, such as p4 or p4m, got {group}.")
-    shapes.check(kernel, (None,) * 4, "an ordinary kernel [k, k, Ci, Co]")
-    size, order = kernel.shape[:2], group.order
+    expected = f"an ordinary kernel [{'k, ' * group.dims}Ci, Co]"
+    shapes.check(kernel, (None,) * (group.dims + 2), expected)
+    size, order = kernel.shape[:-2], group.order
     check_square(size, group, "kernel")
-    fan_in, fan_out = kernel.shape[2:]
+    fan_in, fan_out = kernel.shape[-2:]
     if fan_out % order or (fan_in % order and not lifting):
         hint = "" if fan_out % order else " For the layer that reads the image, pass lifting=True."
         raise ValueError(

@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from gequiv_jax import backends, shapes
+from gequiv_jax.groups import GroupLike
+from gequiv_jax.ops.sampling import dims_of
 
 
 def _precise(x: Array) -> Array:
@@ -45,7 +47,9 @@ def scale_and_shift(x: Array, scale: Array | np.ndarray, shift: Array | np.ndarr
     return backends.scale_and_shift(x, jnp.asarray(scale, x.dtype), jnp.asarray(shift, x.dtype))
 
 
-def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
+def group_normalize(
+    x: Array, num_groups: int, epsilon: float = 1e-5, *, group: GroupLike | None = None
+) -> Array:
     """`(x - mean) / sqrt(variance + epsilon)`, for each example and each set of fields.
 
     The statistics span space and the orientations, so it is equivariant.
@@ -54,20 +58,21 @@ def group_normalize(x: Array, num_groups: int, epsilon: float = 1e-5) -> Array:
         x: A feature map `[..., H, W, G, C]`.
         num_groups: The number of sets of consecutive fields, which must divide C.
         epsilon: Added to the variance.
+        group: With a group of volumes, space has three axes.
 
     Returns:
         An array of the shape of `x`, in at least single precision.
     """
-    shapes.check_features(x)
+    first = shapes.first_axis(x, dims_of(group), lifted=True)
     if num_groups < 1 or x.shape[-1] % num_groups:
         raise ValueError(
             f"Expected fields divisible by num_groups={num_groups}, got {x.shape[-1]}."
         )
     if num_groups == 1:  # one long row is far quicker to sum than short runs of fields
-        sets, axes = _precise(x).reshape(*x.shape[:-4], math.prod(x.shape[-4:])), [-1]
+        sets, axes = _precise(x).reshape(*x.shape[:first], math.prod(x.shape[first:])), [-1]
     else:
         sets = _precise(x).reshape(*x.shape[:-1], num_groups, x.shape[-1] // num_groups)
-        axes = [-5, -4, -3, -1]
+        axes = [*range(first, x.ndim - 1), -1]
     centred = sets - sets.mean(axes, keepdims=True)
     variance = jnp.square(centred).mean(axes, keepdims=True)
     return (centred * lax.rsqrt(variance + epsilon)).reshape(x.shape)

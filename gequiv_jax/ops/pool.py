@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from gequiv_jax import shapes
-from gequiv_jax.ops.sampling import Padding, PoolPadding, Sampling, Size, sample
+from gequiv_jax.groups import GroupLike
+from gequiv_jax.ops.sampling import Padding, PoolPadding, Sampling, Size, dims_of, sample
 
 
 def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
@@ -63,21 +64,18 @@ def _pool(
     padding: Padding,
     centered: bool,
     lifted: bool,
+    group: GroupLike | None,
 ) -> Array:
     """Pools one axis after the other."""
-    if lifted:
-        shapes.check_features(x)
-    else:
-        shapes.check_images(x)
-    first = x.ndim - 3 - lifted
-    window = shapes.pair(window, "window")
-    strides = window if strides is None else shapes.pair(strides, "strides")
-    samplings = sample(x.shape[first : first + 2], window, strides, padding, centered)
+    dims = dims_of(group, window)
+    first, window = shapes.first_axis(x, dims, lifted), shapes.each(window, "window", dims)
+    strides = window if strides is None else shapes.each(strides, "strides", dims)
+    samplings = sample(x.shape[first : first + dims], window, strides, padding, centered)
     y = jnp.asarray(x, jnp.result_type(x, float))
-    y = y.reshape(*x.shape[: first + 2], np.prod(x.shape[first + 2 :]))
+    y = y.reshape(*x.shape[: first + dims], np.prod(x.shape[first + dims :]))
     for axis, (sampling, size, stride) in enumerate(zip(samplings, window, strides, strict=True)):
         y = along(y, first + axis, sampling, size, stride)
-    return y.reshape(*y.shape[:-1], *x.shape[first + 2 :])
+    return y.reshape(*y.shape[:-1], *x.shape[first + dims :])
 
 
 def _weighted_mean(
@@ -100,6 +98,7 @@ def max_pool(
     *,
     centered: bool = True,
     lifted: bool = True,
+    group: GroupLike | None = None,
 ) -> Array:
     """The maximum over each window. It is equivariant at every size, and padding never wins.
 
@@ -114,6 +113,7 @@ def max_pool(
         centered: If False, samples from the corner as Flax does, which is not equivariant at
             every size.
         lifted: Whether `x` has a group axis.
+        group: With a group of volumes, it pools along three axes.
 
     Returns:
         Floats with the axes of `x`, of the size that Flax gives.
@@ -129,7 +129,7 @@ def max_pool(
         taps = _taps(x, axis, sampling, size + sampling.widened, stride, -np.inf)
         return functools.reduce(jnp.maximum, taps)
 
-    return _pool(along, x, window, strides, padding, centered, lifted)
+    return _pool(along, x, window, strides, padding, centered, lifted, group)
 
 
 def avg_pool(
@@ -140,6 +140,7 @@ def avg_pool(
     *,
     centered: bool = True,
     lifted: bool = True,
+    group: GroupLike | None = None,
 ) -> Array:
     """The mean over each window, which lies as in `max_pool`.
 
@@ -153,6 +154,7 @@ def avg_pool(
         centered: If False, samples from the corner as Flax does, which is not equivariant at
             every size.
         lifted: Whether `x` has a group axis.
+        group: With a group of volumes, it pools along three axes.
 
     Returns:
         Floats with the axes of `x`, of the size that Flax gives.
@@ -161,10 +163,17 @@ def avg_pool(
     def along(x: Array, axis: int, sampling: Sampling, size: int, stride: int) -> Array:
         return _weighted_mean(x, axis, sampling, np.ones(size + sampling.widened), stride)
 
-    return _pool(along, x, window, strides, padding, centered, lifted)
+    return _pool(along, x, window, strides, padding, centered, lifted, group)
 
 
-def blur_pool(x: Array, strides: Size = 2, sigma: float = 0.7, *, lifted: bool = True) -> Array:
+def blur_pool(
+    x: Array,
+    strides: Size = 2,
+    sigma: float = 0.7,
+    *,
+    lifted: bool = True,
+    group: GroupLike | None = None,
+) -> Array:
     """Anti-aliased pooling: a Gaussian blur, sampled symmetrically about the middle.
 
     The blur is round, so it also suits turns off the grid. It is cut off at about `2 * sigma`, and
@@ -175,6 +184,7 @@ def blur_pool(x: Array, strides: Size = 2, sigma: float = 0.7, *, lifted: bool =
         strides: One number, or one for each axis.
         sigma: The blur's standard deviation, in pixels of the input.
         lifted: Whether `x` has a group axis.
+        group: With a group of volumes, it pools along three axes.
 
     Returns:
         Floats with the axes of `x`, and `ceil(H / stride)` rows.
@@ -186,4 +196,5 @@ def blur_pool(x: Array, strides: Size = 2, sigma: float = 0.7, *, lifted: bool =
         offsets = np.arange(size + sampling.widened) - (size + sampling.widened - 1) / 2
         return _weighted_mean(x, axis, sampling, np.exp(-0.5 * (offsets / sigma) ** 2), stride)
 
-    return _pool(along, x, 2 * max(1, round(2 * sigma)) + 1, strides, "SAME", True, lifted)
+    window = (2 * max(1, round(2 * sigma)) + 1,) * dims_of(group, strides)
+    return _pool(along, x, window, strides, "SAME", True, lifted, group)

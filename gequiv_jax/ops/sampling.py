@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from gequiv_jax import groups, shapes
+from gequiv_jax.groups import GroupLike
+
 Size = int | Sequence[int]
 PoolPadding = Literal["SAME", "VALID"] | int | Sequence[int | Sequence[int]]
 Padding = PoolPadding | Literal["CIRCULAR", "REFLECT"]
@@ -18,10 +21,17 @@ class Sampling(NamedTuple):
     widened: bool
 
 
-def _explicit(padding: Padding, centered: bool) -> list[tuple[int, int]]:
-    axes = [padding] * 2 if isinstance(padding, int) else list(padding)
+def dims_of(group: GroupLike | None, size: Size = 1) -> int:
+    """The number of spatial axes: the group's, or with none 2, unless the `size` has three."""
+    if group is not None:
+        return groups.get(group).dims
+    return 3 if isinstance(size, Sequence) and len(size) == 3 else 2
+
+
+def _explicit(padding: Padding, centered: bool, dims: int) -> list[tuple[int, int]]:
+    axes = [padding] * dims if isinstance(padding, int) else list(padding)
     pairs: list[Any] = [(p, p) if isinstance(p, int) else tuple(p) for p in axes]
-    if isinstance(padding, str) or [len(p) for p in pairs] != [2, 2]:
+    if isinstance(padding, str) or [len(p) for p in pairs] != [2] * dims:
         raise ValueError(
             "Expected padding 'SAME', 'VALID', a number, one for each axis or, for a convolution, "
             f"'CIRCULAR' or 'REFLECT', got {padding!r}."
@@ -38,12 +48,13 @@ def sample(
     padding: Padding,
     centered: bool,
 ) -> list[Sampling]:
-    """The sampling of both axes, with Flax's output sizes.
+    """The sampling of each axis, with Flax's output sizes.
 
     Centred, the windows lie symmetrically about the middle. When an odd number of pixels is
     left over they cannot, so each window grows by one pixel.
     """
-    pads = [(0, 0)] * 2 if padding in ("SAME", "VALID") else _explicit(padding, centered)
+    dims = len(sizes)
+    pads = [(0, 0)] * dims if padding in ("SAME", "VALID") else _explicit(padding, centered, dims)
     result = []
     for size, window, stride, (low, high) in zip(sizes, windows, strides, pads, strict=True):
         if padding == "SAME":
@@ -55,8 +66,8 @@ def sample(
             continue
         if outputs < 1:
             raise ValueError(
-                f"Expected an input no smaller than the {windows[0]}x{windows[1]} window, got "
-                f"{sizes[0]}x{sizes[1]}. Use larger images or 'SAME' padding."
+                f"Expected an input no smaller than the {shapes.as_text(windows)} window, got "
+                f"{shapes.as_text(sizes)}. Use larger images or 'SAME' padding."
             )
         slack = size - (outputs - 1) * stride - window
         if centered:

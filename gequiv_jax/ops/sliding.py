@@ -36,19 +36,20 @@ class Stack:
         return swap_blocks(expand_kernel(kernel, self.group), self.group.order, self.sets)
 
 
-def _operands(x: Array, kernel: Array, sets: int) -> tuple[Array, Array]:
+def _operands(x: Array, kernel: Array, sets: int, dims: int) -> tuple[Array, Array]:
     """Checks an image against its kernel, and gives both one float type and `x` one batch axis."""
-    channels = math.prod(kernel.shape[2:-1]) * sets
-    shapes.check(x, (..., None, None, channels), f"channels last, [..., H, W, C={channels}]")
+    channels, rank = math.prod(kernel.shape[dims:-1]) * sets, dims + 1
+    expected = f"channels last, [..., {shapes.spatial(dims)}, C={channels}]"
+    shapes.check(x, (..., *[None] * dims, channels), expected)
     dtype = jnp.result_type(x, kernel, float)
-    flat = jnp.asarray(x, dtype).reshape(math.prod(x.shape[:-3]), *x.shape[-3:])
+    flat = jnp.asarray(x, dtype).reshape(math.prod(x.shape[:-rank]), *x.shape[-rank:])
     return flat, jnp.asarray(kernel, dtype)
 
 
 def _zeros(x: Array, kernel: Array, stack: Stack | None, sizes: list[int]) -> Array:
     """The result for an input that has no values."""
     channels = kernel.shape[-1] * (stack.group.order if stack else 1)
-    return jnp.zeros((*x.shape[:-3], *sizes, channels), kernel.dtype)
+    return jnp.zeros((*x.shape[: -len(sizes) - 1], *sizes, channels), kernel.dtype)
 
 
 def _extend(
@@ -77,30 +78,32 @@ def slide(
     precision: lax.PrecisionLike,
 ) -> Array:
     """`ops.conv`, with the kernel or, if there is a `stack`, with its stack."""
-    flat, kernel = _operands(x, kernel, sets)
-    strides, dilation = shapes.pair(strides, "strides"), shapes.pair(dilation, "dilation")
-    windows = [(k - 1) * d + 1 for k, d in zip(kernel.shape[:2], dilation, strict=True)]
+    dims = stack.group.dims if stack else kernel.ndim - 2
+    flat, kernel = _operands(x, kernel, sets, dims)
+    strides = shapes.each(strides, "strides", dims)
+    dilation = shapes.each(dilation, "dilation", dims)
+    windows = [(k - 1) * d + 1 for k, d in zip(kernel.shape[:dims], dilation, strict=True)]
     mode = _EXTENSIONS.get(padding) if isinstance(padding, str) else None
-    samplings = sample(x.shape[-3:-1], windows, strides, "SAME" if mode else padding, centered)
+    samplings = sample(flat.shape[1:-1], windows, strides, "SAME" if mode else padding, centered)
     if 0 in x.shape:
         return _zeros(x, kernel, stack, [s.outputs for s in samplings])
     if mode:
         flat, samplings = _extend(flat, samplings, windows, mode, centered)
-    if windows == [1, 1] and strides != (1, 1):
+    if max(windows) == 1 and max(strides) > 1:
         flat = backends.apart(functools.partial(subsample, flat, samplings, strides))
-        strides = 1, 1
+        strides = (1,) * dims
         samplings = [Sampling(s.outputs, 0, 0, False) for s in samplings]
     flat = neighbour_mean(flat, [(s.before, s.after) if s.widened else None for s in samplings])
-    rows, columns = (
+    axes = tuple(
         Axis(size, s.outputs, taps, 0 if s.widened else s.before, stride, gap)
         for size, s, taps, stride, gap in zip(
-            flat.shape[1:3], samplings, kernel.shape[:2], strides, dilation, strict=True
+            flat.shape[1:-1], samplings, kernel.shape[:dims], strides, dilation, strict=True
         )
     )
-    square = kernel.ndim == 5 and sets == 1 and kernel.shape[0] == kernel.shape[1]
+    square = (dims, kernel.ndim, sets) == (2, 5, 1) and kernel.shape[0] == kernel.shape[1]
     group = stack.group if stack and square and (stack.group.on_grid or len(kernel) == 1) else None
-    y = backends.convolve(flat, kernel, Convolution((rows, columns), sets, precision, stack, group))
-    return y.reshape(*x.shape[:-3], *y.shape[1:])
+    y = backends.convolve(flat, kernel, Convolution(axes, sets, precision, stack, group))
+    return y.reshape(*x.shape[: -dims - 1], *y.shape[1:])
 
 
 def spread(
@@ -112,18 +115,21 @@ def spread(
     precision: lax.PrecisionLike,
 ) -> Array:
     """`ops.conv_transpose`, with the kernel or, if there is a `stack`, with its stack."""
-    flat, kernel = _operands(x, kernel, 1)
-    strides, sizes = shapes.pair(strides, "strides"), x.shape[-3:-1]
+    dims = stack.group.dims if stack else kernel.ndim - 2
+    flat, kernel = _operands(x, kernel, 1, dims)
+    strides, sizes = shapes.each(strides, "strides", dims), flat.shape[1:-1]
     outputs = [size * stride for size, stride in zip(sizes, strides, strict=True)]
     if output_size is not None:
-        outputs = list(shapes.pair(output_size, "output_size"))
+        outputs = list(shapes.each(output_size, "output_size", dims))
     if 0 in x.shape:
         return _zeros(x, kernel, stack, outputs)
     axes, pads = [], []
-    for size, wanted, taps, stride in zip(sizes, outputs, kernel.shape[:2], strides, strict=True):
+    for size, wanted, taps, stride in zip(
+        sizes, outputs, kernel.shape[:dims], strides, strict=True
+    ):
         before, odd = divmod(wanted + taps - 2 - (size - 1) * stride, 2)
         axes.append(Axis(size, wanted + odd, taps, before + odd, spread=stride))
         pads.append((0, 0) if odd else None)
-    y = backends.convolve(flat, kernel, Convolution((axes[0], axes[1]), 1, precision, stack))
+    y = backends.convolve(flat, kernel, Convolution(tuple(axes), 1, precision, stack))
     y = neighbour_mean(y, pads)
-    return y.reshape(*x.shape[:-3], *y.shape[1:])
+    return y.reshape(*x.shape[: -dims - 1], *y.shape[1:])

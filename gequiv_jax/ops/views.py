@@ -14,16 +14,26 @@ from gequiv_jax.ops.fields import example_keys
 _LEVELS = 1024
 
 
-def transposing_elements(group: Group) -> list[int]:
-    """The grid elements that swap an image's height and width."""
-    return [g for g in group.grid_elements if group.decompose(g)[1] % 180]
+def view_sizes(size: tuple[int, ...], group: Group) -> dict[int, tuple[int, ...]]:
+    """The size that each grid element gives an image of this one."""
+    moved = (np.abs(group.matrices).round() @ size).astype(int)
+    return {g: tuple(moved[g].tolist()) for g in group.grid_elements}
 
 
-def _views(images: Array, group: Group, transposed: bool) -> list[Array]:
-    """The grid views of `[N, H, W, C]` that have its shape, or if `transposed` the other one."""
-    square, swapping = images.shape[1] == images.shape[2], transposing_elements(group)
-    elements = [g for g in group.grid_elements if square or (g in swapping) == transposed]
-    return [groups.act_on_image(images, g, group) for g in elements]
+def _views(images: Array, group: Group, size: tuple[int, ...]) -> list[Array]:
+    """The grid views of `[N, H, W, C]` that have this size."""
+    sizes = view_sizes(images.shape[1:-1], group)
+    return [groups.act_on_image(images, g, group) for g in sizes if sizes[g] == size]
+
+
+def _flat(images: Array, group: Group) -> Array:
+    """The images with one batch axis."""
+    shapes.check_pixels(images, group.dims)
+    return jnp.reshape(images, (-1, *images.shape[-group.dims - 1 :]))
+
+
+def _own_axes(images: Array) -> tuple[int, ...]:
+    return tuple(range(1, images.ndim))
 
 
 def _pick(views: list[Array], which: Array) -> Array:
@@ -39,16 +49,17 @@ def _brightness(images: Array) -> Array:
     """`[N, H, W, 1]` in whole numbers, few enough that a score fits in 32 bits."""
     values = jnp.asarray(images, jnp.float32)
     values = jnp.where(jnp.isfinite(values), values, 0)
-    levels = min(_LEVELS, max(1, 2**29 // math.prod(images.shape[1:])))
-    step = jnp.maximum(jnp.abs(values).max((1, 2, 3), keepdims=True), 1e-30) / levels
+    levels = min(_LEVELS, max(1, 2 ** (33 - images.ndim) // math.prod(images.shape[1:])))
+    step = jnp.maximum(jnp.abs(values).max(_own_axes(values), keepdims=True), 1e-30) / levels
     return jnp.round(values / step).astype(jnp.int32).sum(-1, keepdims=True)
 
 
 def _score(brightness: Array) -> Array:
     """Twice the top half's excess over the bottom half, plus the left half's over the right."""
-    up, left = (np.sign((size - 1) / 2 - np.arange(size)) for size in brightness.shape[1:3])
-    weights = (2 * up[:, None] + left).astype(np.int32)
-    return (brightness * weights[..., None]).sum((1, 2, 3))
+    weights = np.zeros((), np.int32)
+    for size in brightness.shape[1:-1]:
+        weights = 2 * weights[..., None] + np.sign(size - 1 - 2 * np.arange(size, dtype=np.int32))
+    return (brightness * weights[..., None]).sum(_own_axes(brightness))
 
 
 def _sorts_later(a: Array, b: Array) -> Array:
@@ -57,7 +68,7 @@ def _sorts_later(a: Array, b: Array) -> Array:
 
     def first_above(a: Array, b: Array) -> Array:
         above = (a > b) | (jnp.isnan(b) & ~jnp.isnan(a))
-        return (above * countdown).max((1, 2, 3))
+        return (above * countdown).max(_own_axes(a))
 
     return first_above(a, b) > first_above(b, a)
 
@@ -81,17 +92,17 @@ def canonical_view(images: Array, group: GroupLike) -> Array:
     >>> canonical_view(jnp.array([[0, 2], [1, 3]])[..., None], "p4m")[..., 0].tolist()
     [[3, 2], [1, 0]]
     """
-    shapes.check(images, (..., None, None, None), "images [..., H, W, C]")
-    group, flat = groups.get(group), jnp.reshape(images, (-1, *images.shape[-3:]))
+    group = groups.get(group)
+    flat = _flat(images, group)
     # Zeros of either sign compare as equal, so they could not break a tie.
     flat = jnp.where(flat == 0, jnp.zeros((), flat.dtype), flat)
-    transposed = flat.shape[1] > flat.shape[2] and bool(transposing_elements(group))
-    scores = map(_score, _views(_brightness(flat), group, transposed))
-    (best, highest), *rivals = zip(_views(flat, group, transposed), scores, strict=True)
+    size = min(view_sizes(flat.shape[1:-1], group).values())
+    scores = map(_score, _views(_brightness(flat), group, size))
+    (best, highest), *rivals = zip(_views(flat, group, size), scores, strict=True)
     for view, score in rivals:
         wins = (score > highest) | ((score == highest) & _sorts_later(view, best))
         best, highest = _pick([best, view], wins), jnp.maximum(score, highest)
-    return best.reshape(*images.shape[:-3], *best.shape[1:])
+    return best.reshape(*images.shape[: -group.dims - 1], *best.shape[1:])
 
 
 def random_view(key: Array, images: Array, group: GroupLike, axis_name: str | None = None) -> Array:
@@ -107,9 +118,8 @@ def random_view(key: Array, images: Array, group: GroupLike, axis_name: str | No
     Returns:
         `[..., H, W, C]`.
     """
-    shapes.check(images, (..., None, None, None), "images [..., H, W, C]")
-    flat = jnp.reshape(images, (-1, *images.shape[-3:]))
-    views = _views(flat, groups.get(group), transposed=False)
+    flat = _flat(images, groups.get(group))
+    views = _views(flat, groups.get(group), flat.shape[1:-1])
     keys = example_keys(key, flat.shape[0], axis_name)
     drawn = jax.vmap(lambda k: jax.random.randint(k, (), 0, len(views)))(keys)
     return _pick(views, drawn).reshape(images.shape)

@@ -35,7 +35,7 @@ def weights(family: FamilyName, order: int, radius: float) -> np.ndarray:
 
 @functools.lru_cache(maxsize=8)
 def basis(
-    size: tuple[int, int],
+    size: tuple[int, ...],
     family: FamilyName,
     order: int,
     disk: Disk = "outer",

@@ -56,7 +56,7 @@ def indices(family: FamilyName, order: int) -> list[tuple[int, int]]:
     return [(p, q) for p in range(order + 1) for q in range(p % step, p + 1, step)]
 
 
-def radial(family: FamilyName, p: int, q: int, r: ArrayLike) -> np.ndarray:
+def radial(family: FamilyName, p: int, q: int, r: ArrayLike, dims: int = 2) -> np.ndarray:
     """The radial function `R[p, q](r)`, by a recurrence that stays accurate past order 100.
 
     `R[p, q](1) = 1`, and the integral of `R[p, q] * R[s, q] * r` from 0 to 1 is `1 / (2 p + 2)` if
@@ -67,6 +67,8 @@ def radial(family: FamilyName, p: int, q: int, r: ArrayLike) -> np.ndarray:
         p: The degree in `r`.
         q: The angular frequency; `(p, q)` is one of `indices`.
         r: Radii from 0 to 1, of any shape.
+        dims: 3 gives the functions of the ball, for which that integral has the weight `r ** 2`
+            and the value `1 / (2 p + 3)`.
 
     Returns:
         A float64 NumPy array of the shape of `r`.
@@ -80,6 +82,6 @@ def radial(family: FamilyName, p: int, q: int, r: ArrayLike) -> np.ndarray:
     kind, r = FAMILIES[family], np.asarray(r, np.float64)
     if not 0 <= q <= p or (p - q) % kind.power:
         raise ValueError(f"Expected a pair from indices({family!r}, order), got ({p}, {q}).")
-    degree, beta = (p - kind.lead * q) // kind.power, 2 * (kind.lead * q + 1) / kind.power - 1
+    degree, beta = (p - kind.lead * q) // kind.power, (2 * kind.lead * q + dims) / kind.power - 1
     polynomial = special.eval_jacobi(degree, 0, beta, 2 * r**kind.power - 1)
     return r ** (kind.lead * q) * polynomial

@@ -212,7 +212,7 @@ def reconstruct(
     pairs = indices(family, order)
     shapes.check(coefficients, (..., None, len(pairs)), f"moments [..., C, K={len(pairs)}]")
     table = basis(
-        shapes.pair(size, "size"), family, order, disk, _centers(center, False)[0], radius
+        shapes.each(size, "size"), family, order, disk, _centers(center, False)[0], radius
     )
     # Each moment with q > 0 also stands for its conjugate at -q.
     table = table * np.array([2 if q else 1 for _, q in pairs])

@@ -188,7 +188,7 @@ class Prior:
             tuple(inputs),
             tuple(layer for layer, x in inputs.items() if x is first),
             until,
-            math.prod(outputs[until].shape[3:]),
+            math.prod(outputs[until].shape[1 + groups.get(group).dims :]),
             any(dropped),
             model_kwargs,
         )
@@ -237,7 +237,7 @@ class Prior:
         # A layer that has sown its output saves the upright pass.
         (upright,) = _flat(intermediates).get(f"{self.until}/__call__", (None,))
         maps = activations.responses(respond, images, self.group, None if self.drops else upright)
-        return [y.reshape(*y.shape[:3], -1) for y in maps]
+        return [y.reshape(*y.shape[: 1 + self.group.dims], -1) for y in maps]
 
     def __call__(self, variables: Tree, images: Array, intermediates: Tree | None = None) -> Array:
         """The penalty, before its weight, of the model's `variables` on `images` `[N, H, W, C]`."""

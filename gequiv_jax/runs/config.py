@@ -51,10 +51,13 @@ class Config:
     train_size: int | None = _setting("train on about this many examples", low=2)
     image_size: int | None = _setting("scale the shorter side to this", low=1, below=4097)
     memory_gb: float | None = _setting("stream images that need more memory than this", 2.0, low=0)
-    axes: Literal["CYX", "YXC"] | None = _setting("where unlabelled bands lie")
+    axes: Literal["CYX", "YXC", "ZYX"] | None = _setting(
+        "where unlabelled bands lie; ZYX for volumes"
+    )
     read_as: Literal["auto", "bands", "picture"] | None = _setting("what files hold", "auto")
     nodata: str | float | None = _setting("value of missing pixels, auto or none", "auto")
     scale: float | None = _setting("factor for images of another type than training's", low=1e-38)
+    relative: bool | None = _setting("divide each volume by its own peak [if their peaks differ]")
     as_classes: bool | None = _setting(
         "top folders or numbers are classes, however they look", False
     )
@@ -68,7 +71,9 @@ class Config:
         "gcnn, ringnet, allcnn, vgg19, resnet10/18/50, wide_resnet, convnext, dinov2, unet"
     )
     pretrained: str | None = _setting("auto, none, a hub id, a .safetensors file or a run", "auto")
-    group: str | None = _setting("z2 (plain), p4, p4m, cN or dN", "p4")
+    group: str | None = _setting(
+        "z2 (plain), p4, p4m, cN, dN; for volumes z3, o, oh, p4z, p4mz", "p4"
+    )
     width: float | None = _setting("multiplies the fields of every layer", low=0, below=100)
     readout: str | None = _setting("cohen, mean, max, zernike, pseudo_zernike, fourier_mellin")
     order: int | None = _setting("highest order of the moments", low=0, below=201)

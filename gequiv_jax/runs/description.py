@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 import gequiv_jax
-from gequiv_jax import tasks
+from gequiv_jax import groups, tasks
 from gequiv_jax.data import Dataset, Preprocessing, assembly, sources
 from gequiv_jax.data.dataset import Source
 from gequiv_jax.data.pixels import Reading
@@ -74,7 +74,10 @@ class Description:
 def read_source(config: Config, reading: Reading | None = None, training: bool = True) -> Source:
     """The files or arrays that a config names. A stored run has its own `reading`."""
     nodata = "auto" if config.nodata is None else str(config.nodata)
-    reading = reading or Reading(config.axes, config.read_as or "auto", nodata)
+    group = groups.get(config.group or "z2")
+    axes = "ZYX" if group.dims == 3 else config.axes
+    cubes = group.mixed_axes == 3 if group.dims == 3 and group.order > 1 else None
+    reading = reading or Reading(axes, config.read_as or "auto", nodata, config.relative, cubes)
     columns = tuple(next(csv.reader([config.label or ""], skipinitialspace=True)))
     request = Request(
         config.task, columns, config.split_by, config.masks, bool(config.as_classes), training

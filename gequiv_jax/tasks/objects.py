@@ -34,7 +34,7 @@ def relief(logits: np.ndarray) -> np.ndarray:
 def _seeds(heights: np.ndarray) -> np.ndarray:
     """The deep parts, numbered. Specks do not count, unless the others are as small."""
     labels = np.greater(heights, SEED_DEPTH * _LEVELS, np.empty(heights.shape, np.int32))
-    if count := ndimage.label(labels, np.ones((3, 3)), labels):
+    if count := ndimage.label(labels, np.ones((3,) * labels.ndim), labels):
         strips = np.array_split(labels, 1 + labels.size // _STRIP_PIXELS)
         areas = sum(np.bincount(strip.ravel(), minlength=count + 1) for strip in strips)[1:]  # type: ignore[index]
         kept = np.r_[False, areas >= min(_SPECK, np.median(areas) / _SPECK)]
@@ -49,7 +49,7 @@ def separated(heights: np.ndarray) -> np.ndarray:
     from skimage import segmentation
 
     labels = _seeds(heights)
-    tall = max(_HALO, _STRIP_PIXELS // heights.shape[1])
+    tall = max(_HALO, _STRIP_PIXELS // heights[0].size)
     for top in range(0, len(heights), tall):
         rows = slice(max(0, top - _HALO), top + tall + _HALO)
         flooded = segmentation.watershed(~heights[rows], labels[rows], mask=heights[rows] > 0)

@@ -20,7 +20,7 @@ class Segment(Task):
 
     Where the masks number objects, the classes are their background, edge and middle. Scores are
     means over the images. An image's IoU is the mean over the classes but the first that are in
-    its mask or its prediction, and 1 if none is.
+    its mask or its prediction, and 1 if none is. So is its Dice score.
     """
 
     dense = True
@@ -56,7 +56,7 @@ class Segment(Task):
 
     def mask(self, strips: Iterable[np.ndarray], size: tuple[int, ...]) -> np.ndarray:
         """Class numbers or numbered objects of `size`, from an image's logits in strips of rows."""
-        found, top = np.empty(size[:2], np.uint16 if self.has_objects else np.uint8), 0
+        found, top = np.empty(size, np.uint16 if self.has_objects else np.uint8), 0
         for strip in strips:
             rows = objects.relief(strip) if self.has_objects else strip.argmax(-1)
             found[top : top + len(rows)], top = rows, top + len(rows)
@@ -66,7 +66,7 @@ class Segment(Task):
         """`[N, 2 + 2 K]`: the object F1, the count, and each class's intersection and union."""
         rows, count = [], len(self.classes)
         for logits, truth in zip(outputs, masks, strict=True):
-            found, head = self.mask([logits], logits.shape), [0.0, 0.0]
+            found, head = self.mask([logits], logits.shape[:-1]), [0.0, 0.0]
             if self.has_objects:
                 head, found, truth = [objects.f1(found, truth), found.max()], found > 0, truth > 0
             shared, ours, theirs = (
@@ -79,10 +79,14 @@ class Segment(Task):
     def _overlaps(self, outputs: np.ndarray) -> list[np.ndarray]:
         return np.split(outputs[:, 2:], 2, axis=1)
 
-    def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def _mean_overlap(self, outputs: np.ndarray, dice: bool = False) -> np.ndarray:
         shared, union = (x[:, 1:] for x in self._overlaps(outputs))
+        ratios = (1 + dice) * shared / (union + dice * shared).clip(min=1)
         present = (union > 0).sum(1)
-        return np.where(present, (shared / union.clip(min=1)).sum(1) / present.clip(min=1), 1)
+        return np.where(present, ratios.sum(1) / present.clip(min=1), 1)
+
+    def each(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return self._mean_overlap(outputs)
 
     def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return 1 - (outputs[:, 0] if self.has_objects else self.each(outputs, targets))
@@ -90,16 +94,18 @@ class Segment(Task):
     def scores(self, outputs: np.ndarray, targets: np.ndarray) -> Scores:
         return {
             "iou": float(self.each(outputs, targets).mean()),
+            "dice": float(self._mean_overlap(outputs, dice=True).mean()),
             "object_f1": float(outputs[:, 0].mean()) if self.has_objects else None,
         }
 
     def remarks(self, outputs: np.ndarray, targets: np.ndarray) -> list[str]:
         if self.has_objects:
-            counts = f"{outputs[:, 1].sum():,.0f} objects of {targets[:, 2].sum():,}"
+            counts = f"{outputs[:, 1].sum():,.0f} objects of {targets[:, -2].sum():,}"
             return [f"Object F1: {outputs[:, 0].mean():.3f}; it counts {counts}."]
         rows = self.details(outputs, targets)[0]["by_class"]
         listed = ", ".join(f"{row['class']}: {shown(row['iou'])}" for row in rows)
-        return [f"Each class's IoU over all pixels: {listed}"]
+        dice = self._mean_overlap(outputs, dice=True).mean()
+        return [f"Dice: {dice:.3f}. Each class's IoU over all pixels: {listed}"]
 
     def details(
         self, outputs: np.ndarray, targets: np.ndarray
@@ -116,4 +122,4 @@ class Segment(Task):
         return {name: column.tolist() for name, column in found.items()}
 
     def truth(self, targets: np.ndarray) -> Columns:
-        return {"true_objects": targets[:, 2].tolist()} if self.has_objects else {}
+        return {"true_objects": targets[:, -2].tolist()} if self.has_objects else {}

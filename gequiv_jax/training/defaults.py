@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+from typing import Any
 
-from gequiv_jax import tasks
+from gequiv_jax import groups, tasks
 from gequiv_jax.data import Dataset, crops
 from gequiv_jax.regularizers.priors import STRATEGIES, check_strategy
 from gequiv_jax.runs.config import USUAL, Config
@@ -11,7 +12,8 @@ from gequiv_jax.runs.config import USUAL, Config
 EPOCHS = 30
 # A small data set gets more epochs, up to this many steps.
 LEAST_STEPS = 400
-SEGMENT_STEPS = 1900
+SEGMENT_STEPS, VOLUME_SEGMENT_STEPS = 1900, 600
+VOLUME_EPOCHS = 20
 _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
@@ -33,16 +35,36 @@ def _with_prior(config: Config) -> Config:
     return config
 
 
+def _for_volumes(config: Config, dataset: Dataset) -> Config:
+    """The group that suits the voxels, and small nets: a volume costs as much as many images."""
+    config = config.filled(group="o" if dataset.preprocessing.reading.cubes else "p4z")
+    options: dict[str, Any]
+    if dataset.task == "segment":
+        side = min(32, *dataset.preprocessing.shape[1:3])
+        config, model, options = config.filled(crop_size=side, batch_size=4), "unet", {"levels": 2}
+        width = 0.375
+    else:
+        config = config.filled(augment="crop", epochs=VOLUME_EPOCHS)
+        model, options, width = "resnet10", {"depths": [1, 1, 1], "stem": "large"}, 0.75
+    if config.model is not None:
+        return config
+    # A field has 48 channels under "oh", so that its narrowest net is twice as wide.
+    width = max(width, groups.get(config.group or "").order / 64)
+    config = dataclasses.replace(config, model_options=options | config.options())
+    return config.filled(model=model, width=width)
+
+
 def _segmenting(config: Config, dataset: Dataset) -> Config:
     """The settings for masks: small crops, for about `SEGMENT_STEPS` steps."""
     if "pretrained" not in config.options() and config.model in (None, "unet"):
         options = {"levels": 3} | config.options()
         config = dataclasses.replace(config, model_options=options).filled(model="unet", width=0.25)
-    config = config.filled(crop_size=min(96, *dataset.preprocessing.shape[:2]), batch_size=16)
+    config = config.filled(crop_size=min(96, *dataset.preprocessing.shape[:-1]), batch_size=16)
     if unmoved := set(config.augmentations()) - {*crops.MOVES, "brightness"}:
         raise ValueError(f"Masks do not follow the augmentation {min(unmoved)}.")
     steps = crops.per_epoch(dataset.train, config.crop_size or 1) / (config.batch_size or 1)
-    return config.filled(epochs=round(min(EPOCHS, max(2, SEGMENT_STEPS / steps))))
+    total = SEGMENT_STEPS if dataset.preprocessing.dims == 2 else VOLUME_SEGMENT_STEPS
+    return config.filled(epochs=round(min(EPOCHS, max(2, total / steps))))
 
 
 def _fine_tuning(config: Config, count: int) -> Config:
@@ -64,9 +86,18 @@ def _fine_tuning(config: Config, count: int) -> Config:
 def resolve(config: Config, dataset: Dataset) -> Config:
     """The config with a model and a training recipe that suit the images."""
     *size, channels = dataset.preprocessing.shape
-    digit_like, count = channels == 1 and min(size) >= 24 and max(size) <= 40, len(dataset.train)
+    digit_like = (len(size), channels) == (2, 1) and min(size) >= 24 and max(size) <= 40
+    count = len(dataset.train)
     task = tasks.get(dataset.task, dataset.classes)
     config = config.filled(**task.defaults())
+    config = _for_volumes(config, dataset) if len(size) == 3 else config
+    if config.group and groups.get(config.group).dims != len(size):
+        kind, names = ("volumes", "o or p4z") if len(size) == 3 else ("flat images", "p4 or p4m")
+        raise ValueError(
+            f"The data are {kind}, so they need a group such as {names}, and not {config.group}."
+        )
+    if config.relative and len(size) == 2:
+        raise ValueError("relative is for volumes.")
     if task.dense:
         config = _segmenting(config, dataset)
         count = crops.per_epoch(dataset.train, config.crop_size or 1)

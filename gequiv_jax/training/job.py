@@ -30,7 +30,7 @@ def _write_start(folder: RunFolder, described: Description, dataset: data.Datase
         folder.write("splits.csv", writing.as_csv(("file", "split"), rows))
 
 
-def _first_filters(model: models.Network, variables: Any, shape: tuple[int, int, int]) -> Any:
+def _first_filters(model: models.Network, variables: Any, shape: tuple[int, ...]) -> Any:
     if not isinstance(model, models.backbones.Pretrained):
         return diagnostics.first_filters(model, variables, shape)
     layers = variables["params"]["orbit"]["module"]

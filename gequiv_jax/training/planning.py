@@ -40,7 +40,7 @@ def _traced(config: Config, spec: dict[str, Any], shape: tuple[int, ...]) -> dic
     model, image = starts.without_weights(spec), jax.ShapeDtypeStruct((1, *shape), "float32")
     init = functools.partial(model.init_with_output, capture_intermediates=True, mutable=True)
     output, found = jax.eval_shape(init, jax.random.key(0), image)
-    if (output.ndim == 4) != tasks.get(config.task).dense:
+    if (output.ndim > 2) != tasks.get(config.task).dense:
         raise ValueError(f"{config.model} does not suit the task {config.task}.")
     weights, maps = (
         [x.size for x in jax.tree.leaves(found[c])] for c in ("params", "intermediates")
@@ -68,7 +68,8 @@ def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, dat
         source = read_source(config)
         columns = (f'"{name}"' if "," in name else name for name in source.label)
         config = config.filled(label=",".join(columns) or None)
-        fine_tunes = starts.origin(config, source.parts["train"].files is not None) != "none"
+        files = source.parts["train"].files is not None
+        fine_tunes = starts.origin(config, files, source.reading) != "none"
         if fine_tunes and set(source.parts) == {"train", "test"}:
             # Labels are few, and nothing is chosen on a validation split.
             config = config.filled(validation_fraction=0.0)
@@ -80,7 +81,7 @@ def _new(config: Config, dataset: data.Dataset | None) -> tuple[Description, dat
     spec, shape = builders.model_spec(config, **task.model_fields()), dataset.preprocessing.shape
     if isinstance(task, tasks.Segment):
         config = config.filled(masks="objects" if task.has_objects else "classes")
-        shape = (config.crop_size or 1,) * 2 + shape[2:]
+        shape = (config.crop_size or 1,) * (len(shape) - 1) + shape[-1:]
     augment = functools.partial(data.augment, kinds=config.augmentations())
     jax.eval_shape(augment, jax.random.key(0), jax.ShapeDtypeStruct((1, *shape), "float32"))
     shapes = _traced(config, spec, shape)

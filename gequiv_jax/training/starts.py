@@ -12,6 +12,7 @@ from flax import traverse_util
 
 from gequiv_jax import fields, models
 from gequiv_jax.data import Dataset
+from gequiv_jax.data.pixels import Reading
 from gequiv_jax.inference.predictor import open_run
 from gequiv_jax.models import pretrained
 from gequiv_jax.models.catalogue import TARGET_FIELDS
@@ -42,18 +43,20 @@ def _suits_pretraining(config: Config, files: bool) -> bool:
     return own and known and others == (None,) * 4
 
 
-def origin(config: Config, files: bool) -> str:
+def origin(config: Config, files: bool, reading: Reading) -> str:
     """`pretrained` with "auto" decided, for data that come from image `files` or not."""
     if config.pretrained not in (None, "auto"):
         return str(config.pretrained)
     if config.model == "dinov2":
         return pretrained.HUB_IDS["dinov2"]
-    return pretrained.HUB_IDS[DEFAULT_ARCHITECTURE] if _suits_pretraining(config, files) else "none"
+    suits = reading.axes != "ZYX" and _suits_pretraining(config, files)
+    return pretrained.HUB_IDS[DEFAULT_ARCHITECTURE] if suits else "none"
 
 
 def settled(config: Config, dataset: Dataset) -> Config:
     """The config with `pretrained` as "none", a hub id or a full path, and the model that fits."""
-    if (source := origin(config, dataset.train.files is not None)) == "none":
+    source = origin(config, dataset.train.files is not None, dataset.preprocessing.reading)
+    if source == "none":
         return dataclasses.replace(config, pretrained="none")
     if run := earlier_run(source):
         before = run.description()
@@ -100,14 +103,14 @@ def given_variables(
 
     An earlier run gives all but its last layer, and that too if the classes are the same.
     """
-    model, channels = models.create(**described.model), described.preprocessing.shape[2]
+    model, channels = models.create(**described.model), described.preprocessing.shape[-1]
     if (run := earlier_run(described.config.pretrained)) is None:
         loads = isinstance(model, models.backbones.Pretrained) and model.pretrained
         return traverse_util.flatten_dict(model.published_variables(channels)) if loads else {}  # type: ignore[attr-defined]
     before, wanted = open_run(run, unfinished=False), traverse_util.flatten_dict(shapes())
     old = run.description()
     same = (old.config.task, old.classes) == (described.config.task, described.classes)
-    found, bands = {}, (before.preprocessing.shape[2], channels)
+    found, bands = {}, (before.preprocessing.shape[-1], channels)
     for path, value in traverse_util.flatten_dict(jax.device_get(before.variables)).items():
         if path not in wanted or ("classes" in path and not same):
             continue

@@ -10,7 +10,7 @@ from gequiv_jax.data import Preprocessing, Split
 from gequiv_jax.diagnostics.tracing import INPUT_SUFFIX
 from gequiv_jax.inference.batches import Batcher, Weights
 
-MEASURED_IMAGES = 64
+MEASURED_IMAGES, MEASURED_VOLUMES = 64, 8
 
 
 def _measured_layer(model: models.Network, variables: Any, x: jax.Array) -> str | None:
@@ -21,7 +21,7 @@ def _measured_layer(model: models.Network, variables: Any, x: jax.Array) -> str 
 
     def choose(variables: Any, x: jax.Array) -> None:
         for name, y in diagnostics.trace(model, variables, x).items():
-            if y.ndim == 5 and y.shape[1] * y.shape[2] > 1 and INPUT_SUFFIX not in name:
+            if y.ndim == x.ndim + 1 and max(y.shape[1:-2]) > 1 and INPUT_SUFFIX not in name:
                 chosen.setdefault(id(y), name)  # a map that two layers give keeps its first name
             if name == last:
                 break
@@ -40,12 +40,15 @@ def symmetry_scores(
     """The change of the predicted logits under quarter turns, and Eq. 38 on images and on noise."""
     predict: Any = functools.partial(batcher, Weights(variables))
     if split.masks:  # its images may have any size, so a tile of one stands for them
-        side = min(preprocessing.shape[:2])
-        images: Any = split.image(0)[None, :side, :side]
+        side = min(preprocessing.shape[-3:-1])
+        images: Any = split.image(0)[None, *[slice(side)] * preprocessing.dims]
     else:
-        images = split.sample(MEASURED_IMAGES).take()[0]
+        images = split.sample(
+            MEASURED_IMAGES if preprocessing.dims == 2 else MEASURED_VOLUMES
+        ).take()[0]
     outputs: Any = "image" if split.masks else "invariant"
-    error = diagnostics.equivariance_error(predict, images[::4], "p4", outputs=outputs)
+    turns = "p4" if preprocessing.dims == 2 else "o" if str(model.group) in ("o", "oh") else "p4z"
+    error = diagnostics.equivariance_error(predict, images[::4], turns, outputs=outputs)
     x = preprocessing.normalize(images)
     # An orbit's maps match by construction, and measuring them would cost a tenth of its run.
     on_orbit = isinstance(model, models.backbones.Pretrained)

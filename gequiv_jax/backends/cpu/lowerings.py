@@ -30,7 +30,7 @@ class Layer(NamedTuple):
     def of(cls, x: Array, kernel: Array, conv: Convolution) -> Layer | None:
         """The layer of these operands, if it is of a kind that the tuned code covers."""
         symbolic = any(map(jax.export.is_symbolic_dim, (*x.shape, *kernel.shape)))
-        if symbolic or x.dtype not in (jnp.float32, jnp.float64):
+        if symbolic or x.ndim != 4 or x.dtype not in (jnp.float32, jnp.float64):
             return None
         fans = x.shape[3], jax.eval_shape(conv.expand, kernel).shape[3]
         return cls(conv, kernel.shape, *fans) if plans.covers(conv, *fans) else None

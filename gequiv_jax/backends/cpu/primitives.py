@@ -25,7 +25,7 @@ from jax.interpreters import ad, batching, mlir
 
 from gequiv_jax.backends import xla
 from gequiv_jax.backends.convolution import Convolution
-from gequiv_jax.backends.cpu import lowerings, staging
+from gequiv_jax.backends.cpu import lowerings, staging, volumes
 from gequiv_jax.backends.cpu.lowerings import Gradients, Layer
 from gequiv_jax.backends.placement import is_local
 
@@ -38,8 +38,10 @@ _pullback_p.multiple_results = True
 
 def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     """The convolution, as our primitive if it is of a kind that the tuned code covers."""
-    layer = Layer.of(x, kernel, conv) if is_local(x) and is_local(kernel) else None
-    if layer is None:
+    local = is_local(x) and is_local(kernel)
+    if local and len(conv.axes) == 3 and conv.groups == 1:
+        return volumes.by_slices(convolve, x, kernel, conv)
+    if not (local and (layer := Layer.of(x, kernel, conv))):
         return xla.convolve(x, kernel, conv)
     if not isinstance(kernel, jax.core.Tracer) and layer.makes_stack(len(x)):
         # The stack of a constant can be made once, when the program is traced.

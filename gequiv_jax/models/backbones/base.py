@@ -113,7 +113,7 @@ class Backbone(Numerics, kw_only=True):
             tying = STRATEGIES[self.strategy].tying if self.strategy else None
             layers = Stage(self, train, self.group, tying, self.centered)
             if self.strategy == "baseline" or (self.strategy and index >= self.blocks):
-                layers = Stage(self, train, "z2", None, self.centered)
+                layers = Stage(self, train, groups.get(self.group).plain, None, self.centered)
                 x = ops.merge_group(x)[..., None, :] if index else x
             x = Tap(name=f"stage{index}")(self.stage(index, x, layers))
             if self.strategy == "learn" and index == self.blocks - 1:

@@ -39,7 +39,7 @@ class GCNN(Backbone, kw_only=True):
             fields = layers.fields(20 if plain else 10)
             x = layers.block(x, fields, 3, i, lifting=i == 0, padding=padding)
             if i == 1:
-                x = gnn.MaxPool(centered=self.centered, name="pool")(x)
+                x = layers.pool(x, 2, "pool", "VALID")
             else:
                 x = layers.dropout(x, 0.3 if plain else 0.0)
         return x
@@ -71,9 +71,9 @@ class RingNet(Backbone, kw_only=True):
         if not 0 <= self.trim <= self.stem_size // 2:
             raise ValueError(f"Expected a trim from 0 to {self.stem_size // 2}, got {self.trim}.")
         if index:
-            x = layers.dropout(gnn.BlurPool(name=f"pool{index}")(x))
+            x = layers.dropout(gnn.BlurPool(group=self.group, name=f"pool{index}")(x))
         else:
-            x = gnn.DiskMask(name="mask")(x)
+            x = gnn.DiskMask(group=self.group, name="mask")(x)
         for i, fields in enumerate(map(layers.fields, self.stages[index])):
             if index or i:
                 x = layers.block(x, fields, self.kernel_size, f"{index}_{i}")

@@ -6,6 +6,7 @@ import flax.linen as nn
 import msgspec
 from jax import Array
 
+from gequiv_jax import groups
 from gequiv_jax.fields import Natural
 from gequiv_jax.models import pretrained as published
 from gequiv_jax.models.backbones.base import Backbone, Tap
@@ -39,6 +40,8 @@ class Pretrained(Backbone, kw_only=True):
                 "A pretrained backbone has a fixed width, no dropout and, being exactly "
                 "equivariant, no prior. To set those, use --pretrained=none."
             )
+        if groups.get(self.group).dims != 2:
+            raise ValueError(f"Published weights are for images, and {self.group} is for volumes.")
         super().__post_init__()
 
     @property

@@ -5,7 +5,6 @@ from typing import Literal
 import flax.linen as nn
 from jax import Array
 
-from gequiv_jax import nn as gnn
 from gequiv_jax.fields import Count
 from gequiv_jax.models.backbones.base import Backbone, Stage
 
@@ -40,7 +39,7 @@ class ResNet(Backbone, kw_only=True):
             size, stride = _STEMS[self.stem]
             return layers.block(x, fields, size, "_stem", lifting=True, strides=stride)
         if index == 1 and self.stem == "large":
-            x = gnn.MaxPool(3, 2, "SAME", self.centered, name="pool")(x)
+            x = layers.pool(x, 3, "pool")
         for i in range(self.depths[index - 1]):
             stride = 2 if index > 1 and not i else 1
             x = self._residual(x, fields, stride, layers, f"{index - 1}_{i}")

@@ -6,7 +6,6 @@ import flax.linen as nn
 import msgspec
 from jax import Array
 
-from gequiv_jax import nn as gnn
 from gequiv_jax.models.backbones.base import Backbone, Stage
 
 
@@ -26,7 +25,7 @@ class UNet(Backbone, kw_only=True):
     @nn.nowrap
     def stage(self, index: int, x: Array, layers: Stage) -> Array:
         if index:
-            x = gnn.MaxPool(2, 2, "SAME", self.centered, name=f"pool{index}")(x)
+            x = layers.pool(x, 2, f"pool{index}")
         fields = layers.fields(64 * 2**index / self.orientations)
         x = layers.block(x, fields, 3, f"_down{index}_a", lifting=index == 0)
         x = layers.block(x, fields, 3, f"_down{index}_b")

@@ -3,7 +3,6 @@
 import flax.linen as nn
 from jax import Array
 
-from gequiv_jax import nn as gnn
 from gequiv_jax.models.backbones.base import Backbone, Stage
 
 DEPTHS = 2, 2, 4, 4, 4
@@ -27,4 +26,4 @@ class VGG19(Backbone, kw_only=True):
             x = layers.block(
                 x, fields, 3, f"{index}_{i}", lifting=index == i == 0, kernel_init=init
             )
-        return gnn.MaxPool(2, 2, "SAME", self.centered, name=f"pool{index}")(x)
+        return layers.pool(x, 2, f"pool{index}")
