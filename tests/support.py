@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import jax
+import nibabel
 import numpy as np
 from PIL import Image
 
@@ -72,6 +73,14 @@ def write_folder(folder, per_class=6, seed=0, classes=CLASSES):
         for i in range(per_class):
             Image.fromarray(shape_image(label % 3, random)).save(folder / name / f"{i:02}.png")
     return folder
+
+
+def save_nifti(path, volume, spacing=(1, 1, 1), codes="RAS"):
+    """Saves an upright `[D, H, W]` with its axes stored in the directions of `codes`."""
+    upright = nibabel.Nifti1Image(volume.T, np.diag([*spacing[::-1], 1.0]))
+    start, end = map(nibabel.orientations.axcodes2ornt, ("RAS", codes))
+    nibabel.save(upright.as_reoriented(nibabel.orientations.ornt_transform(start, end)), path)
+    return path
 
 
 def tiny_config(dataset, **changes):

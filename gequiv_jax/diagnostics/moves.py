@@ -89,7 +89,7 @@ def channel_moves(
     rank, kinds = y.ndim - 1, get_args(VectorKind)[: 4 - group.dims]
     for kind in kinds if _component_axis(y, rank, group.dims) else ():
         yield Layout(kind, rank, False).move_channels(y, element, group)
-    merged = rank not in (2, group.dims + 2)
+    merged = rank not in (2, group.dims + 2) or y.shape[-2] == 1
     if not (orientations and rank) or (merged and y.shape[-1] % group.order):
         return
     fields = y.reshape(*y.shape[:-1], group.order, -1) if merged else y
