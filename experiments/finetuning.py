@@ -5,10 +5,7 @@ Every side is a whole process on the same files. `--data` names folders of class
 
 import itertools
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +13,8 @@ from absl import app, flags
 
 import gequiv_jax as gx
 from experiments import grid, report, runs
-from gequiv_jax.backends import cores
 
 _PEERS = flags.DEFINE_string("peers", None, "a Python with torch, safetensors and huggingface_hub")
-_TIMED = flags.DEFINE_boolean("timed", True, "whether the machine is quiet enough to record times")
 # Each set's test images, the side that the default gives it, and its numbers of labels.
 SETS = {
     "eurosat": (1000, 64, (300, 2000)),
@@ -40,13 +35,6 @@ def lay_out(source: Path, target: Path, tests: int, labels: int, seed: int) -> N
             (target / split / file.parent.name / file.name).symlink_to(file.resolve())
 
 
-def _output(*command: object) -> tuple[str, runs.Record]:
-    start = time.perf_counter()
-    printed = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
-    seconds = {"seconds": round(time.perf_counter() - start, 1), "cores": cores()}
-    return printed.decode(), seconds if _TIMED.value else {}
-
-
 def measure(name: str, labels: int, side: str, seed: int) -> runs.Record:
     """One run's test error and time."""
     tests, size, _ = SETS[name]
@@ -58,18 +46,10 @@ def measure(name: str, labels: int, side: str, seed: int) -> runs.Record:
                 Path(__file__).with_name("finetuning_peer.py"),
                 30 if labels < 1000 else 12,
             )
-            printed, timing = _output(_PEERS.value, script, data, size, epochs, seed)
+            printed, timing = runs.timed(_PEERS.value, script, data, size, epochs, seed)
             return json.loads(printed) | timing
         own = ["--group=p4m", f"--seed={seed}", *["--pretrained=none"] * (side == "scratch")]
-        command = (
-            sys.executable,
-            "-m",
-            "gequiv_jax",
-            "train",
-            f"--workdir={run}",
-            f"--dataset={data}",
-        )
-        _, timing = _output(*command, *own)
+        timing = runs.command(run, data, *own)
         summary = json.loads((run / "summary.json").read_text())
         found = {"error": summary["test_error"], "train_error": summary["train_error"], **timing}
         images, truth = gx.data.load(data).test.take()

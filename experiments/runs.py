@@ -4,6 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import json
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +16,14 @@ import numpy as np
 from absl import flags
 
 from experiments import report
-from gequiv_jax import data, tasks, training
+from gequiv_jax import backends, data, tasks, training
 from gequiv_jax.data import digits, sources
 from gequiv_jax.runs.config import LOCATION_FIELDS
 from gequiv_jax.runs.description import open_dataset
 from gequiv_jax.training import defaults, symmetry
 
 _DATA = flags.DEFINE_multi_string("data", [], "NAME=PATH: read a data set from a local copy")
+_TIMED = flags.DEFINE_boolean("timed", True, "whether the machine is quiet enough to record times")
 
 Settings = Mapping[str, Any]
 Record = dict[str, Any]
@@ -34,6 +38,20 @@ def located(dataset: str) -> str:
     if dataset.startswith("rotated_mnist") and dataset not in paths and "mnist" in paths:
         return f"{dataset}:{paths['mnist']}"
     return paths.get(dataset, dataset)
+
+
+def timed(*arguments: object) -> tuple[str, Record]:
+    """What a program prints, and its time."""
+    start = time.perf_counter()
+    printed = subprocess.run(list(map(str, arguments)), check=True, stdout=subprocess.PIPE).stdout
+    seconds = {"seconds": round(time.perf_counter() - start, 1), "cores": backends.cores()}
+    return printed.decode(), seconds if _TIMED.value else {}
+
+
+def command(workdir: Path, dataset: object, *others: str) -> Record:
+    """Runs `gequiv train` in a process of its own, and gives its time."""
+    places = f"--workdir={workdir}", f"--dataset={dataset}"
+    return timed(sys.executable, "-m", "gequiv_jax", "train", *places, *others)[1]
 
 
 def spare_digits(origin: str, seed: int, data_dir: str | None = None) -> data.Split:

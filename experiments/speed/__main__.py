@@ -9,7 +9,8 @@ from experiments.speed import beside_peers, command, convolutions, overheads
 SUITES = {
     suite.__name__: suite
     for suite in (
-        beside_peers.models, beside_peers.plain, beside_peers.vgg, beside_peers.moments,
+        beside_peers.models, beside_peers.volumes, beside_peers.plain, beside_peers.vgg,
+        beside_peers.moments,
         beside_peers.angle, beside_peers.objects, overheads.readouts, overheads.penalties,
         overheads.initialisation, convolutions.shapes, convolutions.random_shapes,
         convolutions.flops,

@@ -30,6 +30,11 @@ MODELS = [
     ("resnet18", "p4", (16, 224, 224, 3), {}),
     ("resnet50", "p4m", (16, 224, 224, 3), {}),
 ]
+VOLUMES = [
+    ("gcnn", "o", (4, 28, 28, 28, 1), {"width": 0.2}),
+    ("gcnn", "o", (2, 28, 28, 28, 1), {"width": 0.4}),
+    ("resnet10", "o", (32, 28, 28, 28, 1), {"width": 0.375, "depths": (1, 1, 1), "stem": "medium"}),
+]
 Ask = Callable[[str], Any]
 
 
@@ -84,15 +89,15 @@ def _cell(times: Mapping[str, list[float]], interface: str) -> str:
     return f"**{ratio:.2f}x** ± {(high - low) / 2:.2f} ({' / '.join(ms)})"
 
 
-def models(repeats: int) -> None:
-    """Training and inference beside escnn."""
+def _beside_escnn(table: str, nets: Sequence[tuple], repeats: int) -> tuple[list[Any], float]:
+    """Writes the speed-ups. Gives the rows of other costs, and the peak multiply-adds a second."""
     with timing.worker(sys.executable, "ours.matrix_peak") as ask:
         peak = ask("peak facts")["products"] / min(ask("peak seconds") for _ in range(5))
     speed, costs = [], []
     for dtype in ("float32",) if jax.default_backend() == "cpu" else ("float32", "bfloat16"):
         cases = [
             {"name": name, "group": group, "shape": shape, "dtype": dtype, "options": options}
-            for name, group, shape, options in MODELS
+            for name, group, shape, options in nets
             if not _ONLY.value or f"{name}_{group}" in _ONLY.value
         ]
         for case, sides in _sides(cases):
@@ -102,9 +107,9 @@ def models(repeats: int) -> None:
             train, infer = (_race(sides, task, repeats) for task in ("train", "infer"))
             memory = [sides[side]("train peak") >> 20 for side in ("jit", "peer jit")]
             compiling = facts["compile"], sides["jit"]("infer facts")["compile"]
-            label = {
-                "Model": "`{name}` {group}".format(**case) + f", {dtype}" * (dtype != "float32")
-            }
+            model = "`{name}` {group}".format(**case) + f", {dtype}" * (dtype != "float32")
+            width = case["options"].get("width")
+            label = {"Model": model + f", width {width}" * bool(width)}
             speed.append(
                 label
                 | {"Batch": "x".join(map(str, case["shape"]))}
@@ -125,7 +130,18 @@ def models(repeats: int) -> None:
                 }
             )
             print(speed[-1], costs[-1], flush=True)
-    report.table(report.on_platform("models"), speed, "Speed-up over escnn (ms: ours / escnn).")
+    report.table(report.on_platform(table), speed, "Speed-up over escnn (ms: ours / escnn).")
+    return costs, peak
+
+
+def volumes(repeats: int) -> None:
+    """Training and inference beside escnn's layers for the cube's rotations."""
+    _beside_escnn("volumes", VOLUMES, repeats)
+
+
+def models(repeats: int) -> None:
+    """Training and inference beside escnn."""
+    costs, peak = _beside_escnn("models", MODELS, repeats)
     report.table(
         report.on_platform("costs"),
         costs,

@@ -108,7 +108,7 @@ def model(
     net, variables = create(name, x, group=group, dtype=dtype, **options)
     train = _task((trainer_step if command else own_step)(net, variables, x))
     if command:
-        plain = gx.data.Preprocessing((shape[1], shape[2], shape[3]), "float32", None)
+        plain = gx.data.Preprocessing(tuple(shape[1:]), "float32", None)
         predictor = gx.training.Predictor(net, variables, plain, range(10))
         infer = _task(lambda: predictor(x))
     else:

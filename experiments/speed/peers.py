@@ -13,6 +13,7 @@ from torch import nn
 from experiments.speed.timing import Task, seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 warnings.simplefilter("ignore")
 torch.backends.cudnn.benchmark = True
 
@@ -26,6 +27,18 @@ class Geometric(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.module(self.module.in_type(x)).tensor
+
+
+class FieldNorm(nn.BatchNorm3d):
+    """What escnn's `InnerBatchNorm` does, which takes no volumes."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.training:
+            fields = x.unflatten(1, (self.num_features, -1)).flatten(-2)
+            return super().forward(fields).reshape(x.shape)
+        own = self.running_mean, self.running_var, self.weight, self.bias
+        order = x.shape[1] // self.num_features
+        return nn.functional.batch_norm(x, *(v.repeat_interleave(order) for v in own))
 
 
 class Residual(nn.Module):
@@ -43,7 +56,7 @@ class Mean(nn.Module):
         self.order = order
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x.mean((2, 3)).unflatten(1, (-1, self.order)).mean(2)
+        return x.flatten(2).mean(2).unflatten(1, (-1, self.order)).mean(2)
 
 
 class Builder:
@@ -54,7 +67,9 @@ class Builder:
 
         self.initialize = initialize
         self.escnn, spaces = escnn.nn, escnn.gspaces
-        self.space = spaces.flipRot2dOnR2(4) if group == "p4m" else spaces.rot2dOnR2(int(group[1:]))
+        named = {"p4m": lambda: spaces.flipRot2dOnR2(4), "o": spaces.octaOnR3}
+        self.space = named.get(group, lambda: spaces.rot2dOnR2(int(group[1:])))()
+        self.flat = self.space.dimensionality == 2
         self.type = self.escnn.FieldType(self.space, [self.space.trivial_repr] * channels)
 
     def block(
@@ -64,12 +79,13 @@ class Builder:
             self.type,
             self.escnn.FieldType(self.space, [self.space.regular_repr] * fields),
         )
-        conv = self.escnn.R2Conv(
+        conv = (self.escnn.R2Conv if self.flat else self.escnn.R3Conv)(
             source, self.type, size, size // 2 * pad, stride, bias=False, initialize=self.initialize
         )
         if not self.initialize:  # escnn's own takes minutes on a wide net
             nn.init.normal_(conv.weights, std=(source.size * size**2) ** -0.5)
-        layers = [Geometric(conv), Geometric(self.escnn.InnerBatchNorm(self.type))]
+        norm = Geometric(self.escnn.InnerBatchNorm(self.type)) if self.flat else FieldNorm(fields)
+        layers = [Geometric(conv), norm]
         return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
 
     def blur(self) -> nn.Module:
@@ -87,14 +103,14 @@ class Builder:
 
 
 def escnn_net(
-    name: str, group: str, size: int, channels: int, initialize: bool = False
+    name: str, group: str, size: int, channels: int, initialize: bool = False, **options: Any
 ) -> nn.Module:
     """Our model of this name, with a mean read-out and no dropout."""
     net = Builder(group, channels, initialize)
-    order = net.space.fibergroup.order()
+    order, width = net.space.fibergroup.order(), options.get("width", 1)
     if name == "gcnn":
-        layers = [net.block(10, 3, pad=False) for _ in range(6)]
-        layers.insert(2, nn.MaxPool2d(2))
+        layers = [net.block(round(10 * width), 3, pad=False) for _ in range(6)]
+        layers.insert(2, nn.MaxPool2d(2) if net.flat else nn.MaxPool3d(2))
     elif name == "allcnn":
         c = {"p4": 48, "p4m": 32}[group]
         plan = [(c, 3), (c, 3), (c, 3, 2), (2 * c, 3), (2 * c, 3), (2 * c, 3, 2), (2 * c, 3)]
@@ -104,11 +120,13 @@ def escnn_net(
         for fields in 12, 16:
             layers += [net.blur(), net.block(fields, 5), net.block(fields, 5)]
     else:
-        layers = [net.block(64 // order, 7, 2), nn.MaxPool2d(3, 2, 1)]
-        for stage, depth in enumerate((3, 4, 6, 3) if name == "resnet50" else (2, 2, 2, 2)):
+        fields, medium = round(64 * width / order), options.get("stem") == "medium"
+        layers = [net.block(fields, 3 if medium else 7, 2), *[nn.MaxPool2d(3, 2, 1)] * (not medium)]
+        usual = (3, 4, 6, 3) if name == "resnet50" else (2, 2, 2, 2)
+        for stage, depth in enumerate(options.get("depths", usual)):
             for i in range(depth):
                 stride = 2 if stage and not i else 1
-                layers.append(net.residual(2**stage * 64 // order, stride, name == "resnet50"))
+                layers.append(net.residual(2**stage * fields, stride, name == "resnet50"))
     return nn.Sequential(*layers, Mean(order), nn.Linear(len(net.type), 10))
 
 
@@ -127,8 +145,8 @@ def exported(module: nn.Module) -> nn.Module:
 def channels_last(net: nn.Module) -> nn.Module:
     """The net on the device, with its ordinary convolutions' weights in that layout."""
     for conv in net.to(DEVICE).modules():
-        if isinstance(conv, nn.Conv2d):
-            conv.to(memory_format=torch.channels_last)
+        if isinstance(conv, nn.Conv2d | nn.Conv3d):
+            conv.to(memory_format=_LAST[conv.weight.ndim])
     return net
 
 
@@ -138,7 +156,7 @@ def _products(net: nn.Module, x: torch.Tensor) -> int:
     hooks = [
         conv.register_forward_hook(lambda m, _, y: counts.append(y.numel() * m.weight[0].numel()))
         for conv in net.modules()
-        if isinstance(conv, nn.Conv2d)
+        if isinstance(conv, nn.Conv2d | nn.Conv3d)
     ]
     net(x)
     for hook in hooks:
@@ -170,7 +188,7 @@ def inference(net: nn.Module, dtype: str) -> Callable[[torch.Tensor], Any]:
 
 def _fastest(functions: list[Callable[[torch.Tensor], Any]], x: torch.Tensor) -> Callable[[], Any]:
     """The quickest pairing of a function with a memory layout, chosen in the first call."""
-    layouts = torch.contiguous_format, torch.channels_last
+    layouts = torch.contiguous_format, _LAST[x.ndim]
     images = [torch.empty_like(x, memory_format=layout).copy_(x) for layout in layouts]
     calls = [functools.partial(function, x) for function in functions for x in images]
     for call in calls:
@@ -179,13 +197,13 @@ def _fastest(functions: list[Callable[[torch.Tensor], Any]], x: torch.Tensor) ->
     return lambda: best()()
 
 
-def model(name: str, group: str, shape: list[int], dtype: str, **_: Any) -> dict[str, Task]:
+def model(
+    name: str, group: str, shape: list[int], dtype: str, options: dict[str, Any]
+) -> dict[str, Task]:
     """escnn's training step and inference, each in its fastest form."""
-    x = torch.randn(shape[0], shape[3], *shape[1:3], device=DEVICE)
-    net = escnn_net(name, group, *shape[2:]).to(DEVICE)
-    frozen = copy.deepcopy(
-        net, {id(m.in_type): m.in_type for m in net.modules() if hasattr(m, "in_type")}
-    ).eval()
+    x = torch.randn(shape[0], shape[-1], *shape[1:-1], device=DEVICE)
+    net, frozen = (escnn_net(name, group, *shape[-2:], **options).to(DEVICE) for _ in range(2))
+    frozen.eval()
     plain = exported(frozen).to(DEVICE)
     last = channels_last(exported(frozen))
     facts = {"products": _products(plain, x)}

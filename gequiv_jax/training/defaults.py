@@ -4,16 +4,15 @@ import dataclasses
 import math
 from typing import Any
 
-from gequiv_jax import groups, tasks
+from gequiv_jax import groups, shapes, tasks
 from gequiv_jax.data import Dataset, crops
 from gequiv_jax.regularizers.priors import STRATEGIES, check_strategy
 from gequiv_jax.runs.config import USUAL, Config
 
-EPOCHS = 30
+EPOCHS, VOLUME_EPOCHS = 30, 20
 # A small data set gets more epochs, up to this many steps.
 LEAST_STEPS = 400
 SEGMENT_STEPS, VOLUME_SEGMENT_STEPS = 1900, 600
-VOLUME_EPOCHS = 20
 _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
@@ -23,6 +22,10 @@ _PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.1}
 _HEAD_RATE, _DECODER_RATE = 1e-3, 3e-3
 # The backbone's multiple of each.
 _BACKBONE_RATES = {"resnet18": (1.4, 0.33), "resnet50": (1.4, 0.33), "dinov2": (0.03, 0.01)}
+
+
+def _epochs(usual: int, count: int, batch_size: int) -> int:
+    return min(100, max(usual, LEAST_STEPS // max(1, count // batch_size)))
 
 
 def _with_prior(config: Config) -> Config:
@@ -37,21 +40,23 @@ def _with_prior(config: Config) -> Config:
 
 def _for_volumes(config: Config, dataset: Dataset) -> Config:
     """The group that suits the voxels, and small nets: a volume costs as much as many images."""
+    size, count = dataset.preprocessing.shape[:-1], len(dataset.train)
     config = config.filled(group="o" if dataset.preprocessing.reading.cubes else "p4z")
-    options: dict[str, Any]
     if dataset.task == "segment":
-        side = min(32, *dataset.preprocessing.shape[1:3])
-        config, model, options = config.filled(crop_size=side, batch_size=4), "unet", {"levels": 2}
-        width = 0.375
+        config = config.filled(crop_size=min(32, *size[1:]), batch_size=4)
+        model, options = "unet", dict[str, Any](levels=2)
     else:
-        config = config.filled(augment="crop", epochs=VOLUME_EPOCHS)
-        model, options, width = "resnet10", {"depths": [1, 1, 1], "stem": "large"}, 0.75
+        # With so few fields, smaller batches or a higher rate often learn nothing.
+        config = config.filled(batch_size=min(64, 2 ** int(math.log2(count))))
+        config = config.filled(epochs=_epochs(VOLUME_EPOCHS, count, config.batch_size or 1))
+        config = config if config.optimizer == "sgd" else config.filled(learning_rate=3e-3)
+        stem = "medium" if shapes.mean_side(size) <= 40 else "large"
+        model, options = "resnet10", {"depths": [1, 1, 1], "stem": stem}
     if config.model is not None:
         return config
-    # A field has 48 channels under "oh", so that its narrowest net is twice as wide.
-    width = max(width, groups.get(config.group or "").order / 64)
     config = dataclasses.replace(config, model_options=options | config.options())
-    return config.filled(model=model, width=width)
+    # The first layer gets 24 channels, or one field of 48.
+    return config.filled(model=model, width=max(24, groups.get(config.group or "").order) / 64)
 
 
 def _segmenting(config: Config, dataset: Dataset) -> Config:
@@ -120,7 +125,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
     config = dataclasses.replace(config, batch_size=batch_size).filled(
         augment="rotate,affine" if digit_like else "crop",
         optimizer=optimizer,
-        epochs=min(100, max(EPOCHS, LEAST_STEPS // (count // batch_size))),
+        epochs=_epochs(EPOCHS, count, batch_size),
         **_OPTIMIZERS[optimizer],
     )
     return config.filled(**USUAL)

@@ -1,0 +1,53 @@
+"""The command's defaults on volumes, beside the plain net with as many channels.
+
+`--data` names `vessels`, MedMNIST's `vesselmnist3d.npz`, and `hippocampus`, a folder of scans.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from absl import app
+
+from experiments import grid, report, runs
+
+# Each row's data set, score, group, and number of seeds.
+ROWS = [
+    ("vessels", "auc", "o", 3),
+    ("vessels", "auc", "z3", 1),
+    ("hippocampus", "dice", "o", 1),
+    ("hippocampus", "dice", "z3", 1),
+]
+
+
+def measure(name: str, score: str, group: str, seed: int) -> runs.Record:
+    """One run's test score, and the time of its whole process."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder, "run")
+        timing = runs.command(run, runs.located(name), f"--group={group}", f"--seed={seed}")
+        summary = json.loads((run / "summary.json").read_text())
+    return {score: round(summary[f"test_{score}"], 4), "parameters": summary["parameters"]} | timing
+
+
+def main(_: list[str]) -> None:
+    rows, found = [], {}
+    for name, score, group, seeds in ROWS:
+        label, records = f"{name} {group}", []
+        for seed in range(grid.SEEDS.value or seeds):
+            settings = {"set": name, "score": score, "group": group, "seed": seed}
+            records += [
+                grid.once("volumes", label, settings, lambda s=settings: measure(*s.values()))
+            ]
+        if records := list(filter(None, records)):
+            found[label] = records
+            row = {"Set": name, "Group": f"`{group}`", "Seeds": len(records)}
+            row["Parameters"] = f"{records[0]['parameters']:,}"
+            scores = grid.spread(grid.values(records, score), 3)
+            row["Test score"] = f"{'AUC' if score == 'auc' else 'Dice'} {scores}"
+            rows.append(row | {"Longest run, s": round(np.max(grid.values(records, "seconds")))})
+    report.table("volumes", rows, "The time is that of the whole process.", grid.hardware(found))
+
+
+if __name__ == "__main__":
+    app.run(main)
