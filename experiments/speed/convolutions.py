@@ -16,7 +16,7 @@ from experiments.speed import ours, timing
 from gequiv_jax.backends import Axis, Convolution, accelerator, xla
 from gequiv_jax.ops.sliding import Stack
 
-_SEED = flags.DEFINE_integer("shape_seed", 0, "draws the random shapes")
+_SEED = flags.DEFINE_integer("shape_seed", 2, "draws the random shapes")
 RANDOM_SHAPES = 30
 PASSES = "Forward", "With gradients"
 # Batch, side, input channels, output channels, kernel, stride.

@@ -15,7 +15,7 @@ from gequiv_jax.data.pixels import Geometry, Reading, naming
 NEARLY_CUBES = 1.5
 # A voxel this many times the run's, or a fraction of it, has the wrong unit.
 FAR_SPACING = 30
-# If the peaks of so many of a set's volumes differ by this factor, their values have no unit.
+# If the peaks of so many of a set's NIfTI files differ by this factor, their values have no unit.
 _SAMPLE, UNEVEN_PEAKS = 64, 4
 
 
@@ -85,8 +85,8 @@ def as_file(mask: np.ndarray, like: Path) -> bytes:
 
 def settled(reading: Reading, files: Sequence[Path]) -> Reading:
     """The `reading` of a new run on these images, with what it leaves open of volumes decided."""
-    has_volumes = reading.axes == "ZYX" or any(formats.suffix(f) in formats.NIFTI for f in files)
-    if not has_volumes or reading.spacing is not None:
+    scans = [file for file in files if formats.suffix(file) in formats.NIFTI]
+    if not (scans or reading.axes == "ZYX") or reading.spacing is not None:
         return reading
     known = [sides for file in files if (sides := geometry(file).spacing)]
     spacing = np.median(known, 0) if known else np.ones(3)
@@ -98,7 +98,8 @@ def settled(reading: Reading, files: Sequence[Path]) -> Reading:
     alike[:] = alike.prod() ** (1 / len(alike))
     relative = reading.relative
     if relative is None:
-        sample = files[:: 1 + len(files) // _SAMPLE]
+        # A microscope's stacks do share a unit, and a dark one may be what is to be found.
+        sample = scans[:: 1 + len(scans) // _SAMPLE]
         peaks = [peak for file in sample if (peak := pixels.peak(read(file, reading)))]
         relative = bool(peaks) and max(peaks) > UNEVEN_PEAKS * min(peaks)
     sides = tuple(spacing.tolist()) if known else ()

@@ -83,9 +83,8 @@ class InvariantHead(Numerics):
         if self.readout == "mean" or self.readout == "max":
             return (jnp.max if self.readout == "max" else jnp.mean)(x, (*_space(self.group), -2))
         order = orim.FAMILIES[self.readout].usual_order if self.order is None else self.order
-        x = MomentReadout(self.readout, order, self.disk, self.central, self.group, name="moments")(
-            x
-        )
+        settings = self.readout, order, self.disk, self.central, self.group
+        x = MomentReadout(*settings, name="moments")(x)
         if not self.standardize:
             return x
         # Some moments vanish by symmetry; a larger epsilon keeps their rounding noise small.

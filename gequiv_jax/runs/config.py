@@ -57,7 +57,7 @@ class Config:
     read_as: Literal["auto", "bands", "picture"] | None = _setting("what files hold", "auto")
     nodata: str | float | None = _setting("value of missing pixels, auto or none", "auto")
     scale: float | None = _setting("factor for images of another type than training's", low=1e-38)
-    relative: bool | None = _setting("divide each volume by its own peak [if their peaks differ]")
+    relative: bool | None = _setting("divide each volume by its own peak [if NIfTI peaks differ]")
     as_classes: bool | None = _setting(
         "top folders or numbers are classes, however they look", False
     )

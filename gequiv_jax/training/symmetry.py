@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from gequiv_jax import diagnostics, models
+from gequiv_jax import diagnostics, groups, models
 from gequiv_jax.data import Preprocessing, Split
 from gequiv_jax.diagnostics.tracing import INPUT_SUFFIX
 from gequiv_jax.inference.batches import Batcher, Weights
@@ -47,7 +47,8 @@ def symmetry_scores(
             MEASURED_IMAGES if preprocessing.dims == 2 else MEASURED_VOLUMES
         ).take()[0]
     outputs: Any = "image" if split.masks else "invariant"
-    turns = "p4" if preprocessing.dims == 2 else "o" if str(model.group) in ("o", "oh") else "p4z"
+    cubic = groups.get(model.group).mixed_axes == 3
+    turns = "p4" if preprocessing.dims == 2 else "o" if cubic else "p4z"
     error = diagnostics.equivariance_error(predict, images[::4], turns, outputs=outputs)
     x = preprocessing.normalize(images)
     # An orbit's maps match by construction, and measuring them would cost a tenth of its run.

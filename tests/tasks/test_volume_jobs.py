@@ -34,7 +34,10 @@ def test_classes_of_stacks_with_tall_voxels(tmp_path, capsys):
     assert main(train) == 1
     assert "--axes=ZYX" in capsys.readouterr().err
     options = '--model_options={"depths": [1]}'
-    assert main([*train, "--axes=ZYX", options, "--augment=flip,rotate", "--epochs=25"]) == 0
+    assert (
+        main([*train, "--axes=ZYX", "--relative", options, "--augment=flip,rotate", "--epochs=25"])
+        == 0
+    )
     assert "resnet10 on p4z" in capsys.readouterr().out
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert summary["test_auc"] == 1 and summary["invariance_error"] < 1e-5
