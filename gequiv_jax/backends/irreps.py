@@ -38,4 +38,5 @@ def blocks(group: Group) -> tuple[Blocks, ...]:
 def turned_taps(group: Group, size: int) -> np.ndarray:
     """`[G, size * size]`: the tap to which each element moves each tap of a square kernel."""
     taps = np.arange(size * size).reshape(size, size)
-    return np.stack([group.move_pixels(taps, g, 0).ravel() for g in group.inverses])
+    moved = (group.move_pixels(taps, g, 0) if size > 1 else taps for g in group.inverses)
+    return np.stack([copy.ravel() for copy in moved])

@@ -46,6 +46,10 @@ class Task(abc.ABC):
         """The fields of the model that follow from the targets."""
         return {"num_classes": len(self.classes)}
 
+    def best_constant(self, targets: np.ndarray) -> np.ndarray | None:
+        """The outputs `[K]` that have the least loss if they ignore the image, if that is known."""
+        return None
+
     def examples(self, split: Any, settings: Mapping[str, Any]) -> Any:
         """What training draws its batches from, given its `Split`."""
         return split

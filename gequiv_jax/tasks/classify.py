@@ -62,6 +62,11 @@ class Classify(Task):
         uneven = settings["balance"] and shares.min() < 1
         return {"shares": (shares / shares.sum()).tolist()} if uneven else {}
 
+    def best_constant(self, targets: np.ndarray) -> np.ndarray:
+        counts = np.bincount(targets, minlength=len(self.classes)).clip(min=1)
+        logits: np.ndarray = np.log(counts / self.facts.get("shares", 1))
+        return logits - logits.mean()
+
     def loss(self, settings: Mapping[str, Any]) -> Loss:
         smoothing, shares = settings["label_smoothing"], self.facts.get("shares")
         return functools.partial(cross_entropy, smoothing=smoothing, shares=shares)

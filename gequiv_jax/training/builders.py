@@ -46,9 +46,15 @@ def model_spec(config: Config, **targets: Any) -> dict[str, Any]:
 
 
 def initial_state(
-    described: Description, optimizer: optax.GradientTransformation, images: np.ndarray
+    described: Description,
+    optimizer: optax.GradientTransformation,
+    images: np.ndarray,
+    mean_outputs: np.ndarray | None = None,
 ) -> State:
-    """The given weights, and fresh ones for the rest. VGG19's are scaled by LSUV on `images`."""
+    """The given weights, and fresh ones for the rest. VGG19's are scaled by LSUV on `images`.
+
+    With `mean_outputs`, the last layer's bias is set so that those are the mean on `images`.
+    """
     model, key = starts.without_weights(described.model), jax.random.key(described.config.seed or 0)
 
     def draw(key: Array, images: Array) -> dict[str, Any]:
@@ -56,6 +62,9 @@ def initial_state(
         variables = model.init(key, x[:1])
         if isinstance(model, models.VGG19):
             variables = nn.lsuv(model, variables, x, train=True)
+        if mean_outputs is not None and "bias" in (last := variables["params"]["classes"]):
+            y, _ = model.apply(variables, x, train=True, mutable=True, rngs={"dropout": key})
+            last["bias"] += mean_outputs - y.mean(0)
         return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
 
     given = starts.given_variables(described, lambda: jax.eval_shape(draw, key, images))

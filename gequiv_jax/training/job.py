@@ -72,7 +72,9 @@ def _train(
     if (saved := checkpoints.latest()) is None:
         first = next(examples.shuffled(size, 0, range(1))) if task.dense else None
         images, _ = first or dataset.train.sample(size).take()
-        state = builders.initial_state(described, optimizer, images)
+        # A net for volumes has so few fields that it can spend them all on learning a bias.
+        start = task.best_constant(dataset.train.labels) if preprocessing.dims == 3 else None
+        state = builders.initial_state(described, optimizer, images, start)
         progress = Progress()
     else:
         params, batch_stats = saved.variables["params"], saved.variables["batch_stats"]

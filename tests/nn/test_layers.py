@@ -45,7 +45,7 @@ def test_equivariant_at_batch_one_after_pickling(name):
     layer, inputs, outputs = LAYERS[name]
     copy, x = pickle.loads(pickle.dumps(layer)), sample(inputs)
     assert hash(copy) == hash(layer)
-    group = getattr(layer, "subgroup", getattr(layer, "group", "p4m"))
+    group = getattr(layer, "subgroup", getattr(layer, "group", None) or "p4m")
     function = applied(copy, x)
     if name == "restrict":  # its two sides have different groups, so the check starts from an image
         x, lift = normal(1, 6, 6, 1), applied(nn.LiftingConv(4, group="p4m"), normal(1, 6, 6, 1))

@@ -95,3 +95,15 @@ def test_a_group_must_suit_the_data(tmp_path, capsys):
     for flags in [f"--dataset={tmp_path / 'a.npz'}", "--group=p4"], ["--group=o"]:
         assert main(["train", f"--workdir={tmp_path / 'run'}", *flags]) == 1
         assert "need a group such as" in capsys.readouterr().err
+
+
+def test_a_net_for_volumes_starts_from_the_loss_of_the_best_constant(tmp_path):
+    labels = np.arange(16) < 2
+    x = np.random.default_rng(0).random((16, 4, 4, 4, 1))
+    np.savez(tmp_path / "a.npz", x_train=x, y_train=labels, x_test=x[:4] + 0.01, y_test=labels[:4])
+    settings = {"group": "z3", "validation_fraction": 0.0, "learning_rate": 0.0, "epochs": 1}
+    settings |= {"model_options": {"depths": [1]}, "balance": False, "augment": "none"}
+    config = gx.training.Config(dataset=str(tmp_path / "a.npz"), **settings)
+    entropy = -(np.log(1 / 8) + 7 * np.log(7 / 8)) / 8
+    loss = gx.training.train_and_evaluate(config, tmp_path / "run", quiet=True)["train_loss"]
+    assert loss == pytest.approx(entropy, abs=0.05)

@@ -1,5 +1,6 @@
 """What the primitives become: tuned code on a CPU, and the reference on any other platform."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -32,7 +33,8 @@ class Layer(NamedTuple):
         symbolic = any(map(jax.export.is_symbolic_dim, (*x.shape, *kernel.shape)))
         if symbolic or x.ndim != 4 or x.dtype not in (jnp.float32, jnp.float64):
             return None
-        fans = x.shape[3], jax.eval_shape(conv.expand, kernel).shape[3]
+        y = jax.eval_shape(functools.partial(xla.convolve, conv=conv), x, kernel)
+        fans = x.shape[3], y.shape[3]
         return cls(conv, kernel.shape, *fans) if plans.covers(conv, *fans) else None
 
     def makes_stack(self, batch: int) -> bool:
