@@ -15,7 +15,7 @@ from experiments import grid, report, runs
 # Each row's data set, score, group, and number of seeds.
 ROWS = [
     ("vessels", "auc", "o", 3),
-    ("vessels", "auc", "z3", 1),
+    ("hippocampus", "dice", "p4z", 1),
     ("hippocampus", "dice", "o", 1),
     ("hippocampus", "dice", "z3", 1),
 ]

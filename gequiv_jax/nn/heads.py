@@ -177,8 +177,11 @@ class DenseHead(Numerics):
     @nn.compact
     def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
         layers = _layers(self, maps[-1], train)
-        x = GroupPool("mean", name="group_pool")(_decoded(maps, layers))
-        return layers.dense(x, self.features, "classes")
+        x = _decoded(maps, layers)
+        if dims_of(self.group) == 3 and x.shape[-1] <= self.features:
+            # A field pools to one number, and a net for volumes may have fewer than its classes.
+            x = layers.block(x, self.features + 1, 1, "_widen")
+        return layers.dense(GroupPool("mean", name="group_pool")(x), self.features, "classes")
 
 
 class VectorHead(Numerics):

@@ -41,7 +41,9 @@ def _with_prior(config: Config) -> Config:
 def _for_volumes(config: Config, dataset: Dataset) -> Config:
     """The group that suits the voxels, and small nets: a volume costs as much as many images."""
     size, count = dataset.preprocessing.shape[:-1], len(dataset.train)
-    config = config.filled(group="o" if dataset.preprocessing.reading.cubes else "p4z")
+    # Under "o" the finest level would have one field, which is too few to tell classes apart.
+    cubic = dataset.preprocessing.reading.cubes and dataset.task != "segment"
+    config = config.filled(group="o" if cubic else "p4z")
     if dataset.task == "segment":
         config = config.filled(crop_size=min(32, *size[1:]), batch_size=4)
         model, options = "unet", dict[str, Any](levels=2)
