@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gequiv_jax import shapes
+from gequiv_jax import backends, shapes
 from gequiv_jax.groups import GroupLike
 from gequiv_jax.ops.sampling import Padding, PoolPadding, Sampling, Size, dims_of, sample
 
@@ -41,11 +41,16 @@ def neighbour_mean(x: Array, pads: Sequence[tuple[int, int] | None]) -> Array:
     if not any(pads):
         return x
     shifts = [[(p[0] - 1, p[1], 0), (p[0], p[1] - 1, 0)] if p else [(0, 0, 0)] for p in pads]
-    parts = [
-        lax.pad(x, x.dtype.type(0), [(0, 0, 0), *both, (0, 0, 0)])
-        for both in itertools.product(*shifts)
-    ]
-    return functools.reduce(jnp.add, parts) / len(parts)
+
+    def mean() -> Array:
+        parts = [
+            lax.pad(x, x.dtype.type(0), [(0, 0, 0), *both, (0, 0, 0)])
+            for both in itertools.product(*shifts)
+        ]
+        return functools.reduce(jnp.add, parts) / len(parts)
+
+    # Fused with it, whatever makes `x` would be computed once for each part.
+    return backends.apart(mean)
 
 
 def subsample(x: Array, samplings: Sequence[Sampling], strides: Sequence[int]) -> Array:
@@ -67,7 +72,7 @@ def _pool(
     group: GroupLike | None,
 ) -> Array:
     """Pools one axis after the other."""
-    dims = dims_of(group, window)
+    dims = dims_of(group, window, x if lifted else None)
     first, window = shapes.first_axis(x, dims, lifted), shapes.each(window, "window", dims)
     strides = window if strides is None else shapes.each(strides, "strides", dims)
     samplings = sample(x.shape[first : first + dims], window, strides, padding, centered)
@@ -196,5 +201,5 @@ def blur_pool(
         offsets = np.arange(size + sampling.widened) - (size + sampling.widened - 1) / 2
         return _weighted_mean(x, axis, sampling, np.exp(-0.5 * (offsets / sigma) ** 2), stride)
 
-    window = (2 * max(1, round(2 * sigma)) + 1,) * dims_of(group, strides)
+    window = (2 * max(1, round(2 * sigma)) + 1,) * dims_of(group, strides, x if lifted else None)
     return _pool(along, x, window, strides, "SAME", True, lifted, group)

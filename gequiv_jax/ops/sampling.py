@@ -21,11 +21,21 @@ class Sampling(NamedTuple):
     widened: bool
 
 
-def dims_of(group: GroupLike | None, size: Size = 1) -> int:
-    """The number of spatial axes: the group's, or with none 2, unless the `size` has three."""
+def dims_of(group: GroupLike | None, size: Size = 1, features: Any = None) -> int:
+    """The number of spatial axes: the group's, or with none 2, unless the `size` has three.
+
+    Refuses to guess for `features` that look like a batch of volumes on the cube's groups.
+    """
     if group is not None:
         return groups.get(group).dims
-    return 3 if isinstance(size, Sequence) and len(size) == 3 else 2
+    if isinstance(size, Sequence):
+        return 3 if len(size) == 3 else 2
+    if features is not None and features.ndim >= 6 and features.shape[-2] in (24, 48):
+        raise ValueError(
+            f"Expected group= for a feature map of shape {features.shape}, to tell whether it "
+            "holds volumes or images."
+        )
+    return 2
 
 
 def _explicit(padding: Padding, centered: bool, dims: int) -> list[tuple[int, int]]:

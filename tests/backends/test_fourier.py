@@ -21,7 +21,7 @@ def spectra(monkeypatch):
     monkeypatch.setattr(plans, "choose", plans.choose.__wrapped__)
     monkeypatch.setattr(fourier, "spectrum", lambda *a: made.append(a[2]) or spectrum(*a))
     yield made
-    tiled._in_rounds.clear_cache()
+    tiled.in_rounds.clear_cache()
 
 
 def on_both_backends(function, *arrays):

@@ -95,6 +95,28 @@ def test_random_shapes_in_double_precision(seed, x64, always_tiled):
     compare((random_axis(random), random_axis(random)), 5, 24, 20, float, tolerance=1e-11)
 
 
+@pytest.mark.parametrize("folds", [False, True])
+@pytest.mark.parametrize(
+    ("axes", "batch", "fan_in", "fan_out"),
+    [
+        ((Axis(11, 11, 3, 1), *square(10, 10, 3, 1)), 5, 24, 24),
+        ((Axis(9, 4, 3, stride=2), Axis(5, 3, 3), Axis(6, 6, 2)), 3, 2, 16),
+        ((Axis(3, 7, 4, 2, spread=2), Axis(4, 4, 1), Axis(5, 5, 3, 2, dilation=2)), 1, 5, 3),
+    ],
+)
+def test_volumes_by_either_way(folds, axes, batch, fan_in, fan_out, monkeypatch, always_tiled):
+    monkeypatch.setattr(plans, "folds_depth", lambda *_: folds)
+    monkeypatch.setattr(plans, "threads", lambda: 1 + batch % 3)
+    compare(axes, batch, fan_in, fan_out)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_volumes_in_double_precision(seed, x64, monkeypatch):
+    monkeypatch.setattr(plans, "folds_depth", lambda *_: False)
+    random = np.random.default_rng(seed)
+    compare(tuple(random_axis(random) for _ in range(3)), 2, 6, 5, float, tolerance=1e-11)
+
+
 @pytest.mark.parametrize("axes", [square(9, 9, 3, 1), square(17, 7, 5, 0, stride=2)])
 @pytest.mark.parametrize("route", ["patches", "tiles", "wide"])
 def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkeypatch):
@@ -108,7 +130,7 @@ def test_each_route_matches_the_reference_over_ragged_chunks(route, axes, monkey
     monkeypatch.setattr(plans, "choose", lambda *_: plan)
     x, kernel, dy = operands(axes, 7, 16, 12)
     y, pull = jax.vjp(lambda k: xla.convolve(x, k, Convolution(axes)), kernel)
-    monkeypatch.setattr(tiled, "_in_rounds", tiled._in_rounds.__wrapped__)
+    monkeypatch.setattr(tiled, "in_rounds", tiled.in_rounds.__wrapped__)
     uncached = functools.partial(tiled.correlate, axes=axes)
     with jax.checking_leaks():
         found = jax.jit(uncached)(x, kernel, dy, np.float32(0))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gequiv_jax.backends.convolution import Axis
+from gequiv_jax.backends.cpu.windows import Windows
 
 # Rounding error grows quickly with the number of interpolation points, so long kernels are cut.
 MAX_POINTS = 7
@@ -29,6 +30,11 @@ class Algorithm(NamedTuple):
     def tile(self) -> int:
         """Outputs for each tile."""
         return len(self.decode)
+
+    def windows(self, tiles: int) -> tuple[Windows, Windows]:
+        """The windows of the input that these tiles read, and of the output that they fill."""
+        read = Windows(self.offsets, self.step, tiles)
+        return read, Windows(np.arange(self.tile), self.tile, tiles)
 
 
 def toom_cook(outputs: int, taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

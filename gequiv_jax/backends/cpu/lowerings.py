@@ -12,8 +12,7 @@ from jax.typing import ArrayLike
 
 from gequiv_jax.backends import xla
 from gequiv_jax.backends.convolution import Axes, Convolution
-from gequiv_jax.backends.cpu import depthwise, fences, plans
-from gequiv_jax.backends.cpu.tiled import correlate
+from gequiv_jax.backends.cpu import depthwise, fences, plans, tiled, volumes
 
 # The gradients of the input and of the kernel, where they are wanted.
 Gradients = tuple[Array | None, Array | None]
@@ -31,16 +30,23 @@ class Layer(NamedTuple):
     def of(cls, x: Array, kernel: Array, conv: Convolution) -> Layer | None:
         """The layer of these operands, if it is of a kind that the tuned code covers."""
         symbolic = any(map(jax.export.is_symbolic_dim, (*x.shape, *kernel.shape)))
-        if symbolic or x.ndim != 4 or x.dtype not in (jnp.float32, jnp.float64):
+        if symbolic or x.dtype not in (jnp.float32, jnp.float64):
             return None
         y = jax.eval_shape(functools.partial(xla.convolve, conv=conv), x, kernel)
-        fans = x.shape[3], y.shape[3]
+        fans = x.shape[-1], y.shape[-1]
         return cls(conv, kernel.shape, *fans) if plans.covers(conv, *fans) else None
 
     def makes_stack(self, batch: int) -> bool:
         """Whether its route needs the ordinary kernel."""
         sizes, group = (batch, self.fan_in, self.fan_out), self.conv.group
         return not (group and all(sizes) and plans.choose(self.conv.axes, *sizes, group).group)
+
+    def folds_depth(self, batch: int) -> bool:
+        """Whether it is a layer of volumes that is best computed as one of images."""
+        axes, fans = self.conv.axes, (self.fan_in, self.fan_out)
+        return len(axes) == 3 and (
+            not self.can_tile(batch) or plans.folds_depth(axes, batch, *fans)
+        )
 
     def input_shape(self, batch: int) -> tuple[int, ...]:
         return batch, *(axis.inputs for axis in self.conv.axes), self.fan_in
@@ -51,7 +57,7 @@ class Layer(NamedTuple):
     @property
     def adjoint(self) -> Axes:
         """The axes of the convolution that gives the input's gradient."""
-        return self.conv.axes[0].adjoint(), self.conv.axes[1].adjoint()
+        return tuple(axis.adjoint() for axis in self.conv.axes)
 
     def can_tile(self, batch: int) -> bool:
         """Whether the loops can index a batch of this size."""
@@ -84,7 +90,7 @@ def _ready(x: Array) -> Array:
     Added to the kernel, this delays that work until its result can stay in cache.
     """
     # Given the whole array, XLA may compute it a second time for the fence.
-    return fences.zero_after([x[0, 0, 0, 0]]).astype(x.dtype)
+    return fences.zero_after([x[(0,) * x.ndim]]).astype(x.dtype)
 
 
 def _stack(kernel: Array, ready: ArrayLike, conv: Convolution, plan: plans.Plan | None) -> Array:
@@ -94,7 +100,7 @@ def _stack(kernel: Array, ready: ArrayLike, conv: Convolution, plan: plans.Plan 
 
 
 def _flip(kernel: Array) -> Array:
-    return kernel[::-1, ::-1].swapaxes(2, 3)
+    return lax.rev(kernel, range(kernel.ndim - 2)).swapaxes(-2, -1)
 
 
 def tuned(x: Array, kernel: Array, layer: Layer, delay: bool = True) -> Array:
@@ -104,14 +110,17 @@ def tuned(x: Array, kernel: Array, layer: Layer, delay: bool = True) -> Array:
     conv, sizes = layer.conv, (len(x), layer.fan_in, layer.fan_out)
     if conv.groups > 1:
         return depthwise.convolve(x, conv.expand(kernel), conv.axes)
-    tiled = not (conv.pointwise or plans.xla_is_faster(conv.axes, *sizes))
-    ready, plan = _ready(x), plans.choose(conv.axes, *sizes, conv.group)
+    ready = _ready(x)
     late = ready if delay else np.zeros((), x.dtype)
+    if len(conv.axes) == 3:
+        return volumes.correlate(x, conv.expand(kernel + late), None, ready, conv.axes)[0]
+    in_tiles = not (conv.pointwise or plans.xla_is_faster(conv.axes, *sizes))
+    plan = plans.choose(conv.axes, *sizes, conv.group)
     if plan.group:
-        return correlate(x, kernel + late, None, ready, conv.axes, group=plan.group)[0]
-    stack = _stack(kernel, late, conv, plan if tiled else None)
-    if tiled:
-        return correlate(x, stack, None, ready, conv.axes)[0]
+        return tiled.correlate(x, kernel + late, None, ready, conv.axes, group=plan.group)[0]
+    stack = _stack(kernel, late, conv, plan if in_tiles else None)
+    if in_tiles:
+        return tiled.correlate(x, stack, None, ready, conv.axes)[0]
     if conv.pointwise:
         return jnp.matmul(x, stack[0, 0], precision=conv.precision)
     return xla.convolve(x, stack, conv._replace(stack=None, group=None))
@@ -122,6 +131,7 @@ def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Lay
     axes, fans = layer.conv.axes, (layer.fan_in, layer.fan_out)
     adjoint, backwards = layer.adjoint, (len(dy), *fans[::-1])
     ready, dx, dw = _ready(dy), None, None
+    correlate = volumes.correlate if len(axes) == 3 else tiled.correlate
     if kernel is not None:
         flipped = _flip(layer.conv.expand(kernel + ready))
         if x is not None and plans.gradients_share_tiles(*fans):
@@ -133,7 +143,7 @@ def _tiled_pullback(dy: Array, x: Array | None, kernel: Array | None, layer: Lay
         else:
             dx = correlate(dy, flipped, None, ready, adjoint)[0]
     if x is not None:
-        unread = jnp.zeros((axes[0].taps, axes[1].taps, *fans), dy.dtype)
+        unread = jnp.zeros((*(axis.taps for axis in axes), *fans), dy.dtype)
         dw = correlate(x, unread, dy, ready, axes, output=False)[1]
     return dx, dw
 
@@ -145,12 +155,14 @@ def _fourier_pullback(
     axes, fans, group = layer.conv.axes, (layer.fan_in, layer.fan_out), layer.conv.group
     if kernel is not None and plans.choose(layer.adjoint, len(dy), *fans[::-1], group).group:
         ready = _ready(dy)
-        found = correlate(dy, kernel + ready, x, ready, layer.adjoint, group=group, adjoint=True)
+        found = tiled.correlate(
+            dy, kernel + ready, x, ready, layer.adjoint, group=group, adjoint=True
+        )
         return lax.optimization_barrier(found)
     if x is not None and plans.choose(axes, len(dy), *fans, group).group:
         unread = jnp.zeros(layer.kernel_shape, dy.dtype)
         dx = None if kernel is None else tuned_pullback(dy, None, kernel, layer)[0]
-        return dx, correlate(x, unread, dy, _ready(dy), axes, False, group)[1]
+        return dx, tiled.correlate(x, unread, dy, _ready(dy), axes, False, group)[1]
     return None
 
 

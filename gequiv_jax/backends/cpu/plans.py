@@ -5,11 +5,10 @@ import math
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
 from gequiv_jax.backends.convolution import Axes, Convolution
 from gequiv_jax.backends.cpu.algorithms import Algorithm, algorithm
-from gequiv_jax.backends.cpu.windows import Grid, Windows
+from gequiv_jax.backends.cpu.windows import Grid
 from gequiv_jax.backends.irreps import MAX_ORDER, blocks
 from gequiv_jax.backends.placement import cores
 from gequiv_jax.groups import Group
@@ -80,6 +79,11 @@ class Plan(NamedTuple):
         return self.rows.tile * self.columns.tile
 
     @property
+    def height(self) -> int:
+        """The rows of an image's output, in whole tiles."""
+        return self.tiles[0] * self.rows.tile
+
+    @property
     def weights(self) -> int:
         """The size of the prepared kernel, which is also the multiply-adds of a tile."""
         points = self.rank if self.transformed else self.patch * self.tile
@@ -93,10 +97,8 @@ class Plan(NamedTuple):
     @property
     def grids(self) -> tuple[Grid, Grid]:
         """The windows of the input that the tiles read, and of the output that they fill."""
-        axes = list(zip((self.rows, self.columns), self.tiles, strict=True))
-        read = [Windows(a.offsets, a.step, count) for a, count in axes]
-        filled = [Windows(np.arange(a.tile), a.tile, count) for a, count in axes]
-        return (read[0], read[1]), (filled[0], filled[1])
+        rows, columns = self.rows.windows(self.tiles[0]), self.columns.windows(self.tiles[1])
+        return (rows[0], columns[0]), (rows[1], columns[1])
 
     def chunks(self, threads: int) -> tuple[int, int, int]:
         """The number of rounds, the chunks side by side in each, and their strips.
@@ -160,7 +162,7 @@ def covers(conv: Convolution, fan_in: int, fan_out: int) -> bool:
     if conv.groups == 1:
         return max(steps) <= 1
     small = math.prod(axis.taps for axis in conv.axes) <= MAX_DEPTHWISE_TAPS
-    return small and not any(steps) and conv.groups == fan_in == fan_out
+    return len(steps) == 2 and small and not any(steps) and conv.groups == fan_in == fan_out
 
 
 def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
@@ -170,7 +172,7 @@ def xla_is_faster(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
     """
     window = fan_in * axes[0].taps * axes[1].taps
     patches = batch * axes[0].outputs * axes[1].outputs * window
-    if any(a.spread > 1 or a.dilation > 1 or a.inputs < a.taps for a in axes):
+    if len(axes) == 3 or any(a.spread > 1 or a.dilation > 1 or a.inputs < a.taps for a in axes):
         return False
     cost = choose(axes, batch, fan_in, fan_out).cost()
     if min(fan_in, fan_out) > 32:
@@ -194,7 +196,7 @@ def gradients_share_tiles(fan_in: int, fan_out: int) -> bool:
 
 def xla_is_faster_backwards(axes: Axes, fan_in: int, fan_out: int) -> bool:
     """Whether XLA's own gradient of the input wins: when many channels go back to few."""
-    fits = all(a.inputs >= a.taps and a.dilation == 1 for a in axes)
+    fits = len(axes) == 2 and all(a.inputs >= a.taps and a.dilation == 1 for a in axes)
     return fits and fan_out >= 32 and not gradients_share_tiles(fan_in, fan_out)
 
 
@@ -218,3 +220,30 @@ def choose(axes: Axes, batch: int, fan_in: int, fan_out: int, group: Group | Non
     fourier, stack = found[0]._replace(group=group), found[0].weights
     wide = min(fan_in, fan_out) >= LEAST_FIELDS * group.order
     return fourier if wide and fourier.cost() < best.cost() + STACK_COST * stack else best
+
+
+@functools.lru_cache(maxsize=1024)
+def along_depth(axes: Axes, batch: int, fan_in: int, fan_out: int) -> tuple[Algorithm, int, float]:
+    """The best fast algorithm for the depth of volumes, its number of tiles, and the whole cost."""
+    depth, *plane = axes
+    inputs = fan_in * math.prod(axis.inputs for axis in plane)
+    outputs = fan_out * math.prod(axis.outputs for axis in plane)
+    found = []
+    for run in (1,) if depth.dilation > 1 else (1, 2, 3, 4):
+        fast = algorithm(depth, run)
+        slabs = math.ceil(depth.outputs / fast.tile)
+        moves = (
+            fast.rank * (MIX_COST * inputs + COPY_COST * outputs) + MIX_COST * fast.tile * outputs
+        )
+        products = fast.rank * choose(tuple(plane), batch * slabs, fan_in, fan_out).cost()
+        found.append((fast, slabs, products + batch * slabs * moves * min(threads(), 2)))
+    return min(found, key=lambda option: option[2])
+
+
+def folds_depth(axes: Axes, batch: int, fan_in: int, fan_out: int) -> bool:
+    """Whether folding a volume's depth taps into its channels costs less than `along_depth`."""
+    depth, *plane = axes
+    slices, channels = batch * depth.outputs, depth.taps * fan_in
+    moves = COPY_COST * slices * channels * math.prod(axis.inputs for axis in plane)
+    cost = choose(tuple(plane), slices, channels, fan_out).cost() + moves * min(threads(), 2)
+    return depth.taps == 1 or cost < along_depth(axes, batch, fan_in, fan_out)[2]

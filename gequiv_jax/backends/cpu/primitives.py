@@ -38,11 +38,10 @@ _pullback_p.multiple_results = True
 
 def convolve(x: Array, kernel: Array, conv: Convolution) -> Array:
     """The convolution, as our primitive if it is of a kind that the tuned code covers."""
-    local = is_local(x) and is_local(kernel)
-    if local and len(conv.axes) == 3 and conv.groups == 1:
-        return volumes.by_slices(convolve, x, kernel, conv)
-    if not (local and (layer := Layer.of(x, kernel, conv))):
+    if not (is_local(x) and is_local(kernel) and (layer := Layer.of(x, kernel, conv))):
         return xla.convolve(x, kernel, conv)
+    if layer.folds_depth(len(x)):
+        return volumes.by_slices(convolve, x, kernel, conv)
     if not isinstance(kernel, jax.core.Tracer) and layer.makes_stack(len(x)):
         # The stack of a constant can be made once, when the program is traced.
         kernel, conv = conv.expand(kernel), conv._replace(stack=None, group=None)

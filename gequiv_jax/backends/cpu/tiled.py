@@ -1,6 +1,8 @@
 """Convolution as a loop over cache-sized chunks of tiles."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -29,20 +31,56 @@ def correlate(
     """
     fan_out = kernel.shape[-1 - adjoint] * (group.order if group else 1)
     sizes = axes, len(x), x.shape[3], fan_out, group
+
+    def run(prepared: Any) -> routes.Found:
+        return in_rounds(x, prepared, cotangent, ready, sizes, output)
+
+    y, change = with_prepared(run, preparer(sizes, adjoint), kernel, cotangent is not None)
+    if y is not None:
+        y = y[: len(x) * plans.choose(*sizes).height]
+        y = y.reshape(len(x), -1, *y.shape[1:])[:, : axes[0].outputs]
+    return y, change
+
+
+def preparer(sizes: tuple, adjoint: bool = False) -> Callable[[Array], Any]:
+    """What makes a kernel ready for `in_rounds`."""
     plan = plans.choose(*sizes)._replace(adjoint=adjoint)
-    prepare = functools.partial(routes.of(plan).prepare, plan)
-    if cotangent is None:
-        return _in_rounds(x, prepare(kernel), None, ready, sizes, output)
+    return functools.partial(routes.of(plan).prepare, plan)
+
+
+def with_prepared(
+    run: Callable[[Any], routes.Found], prepare: Callable[..., Any], kernel: Array, gradient: bool
+) -> routes.Found:
+    """`run(prepare(kernel))`, with the `gradient` that it gives taken back to the kernel."""
+    if not gradient:
+        return run(prepare(kernel))
     prepared, pull_back = jax.vjp(prepare, kernel)
-    y, change = _in_rounds(x, prepared, cotangent, ready, sizes, output)
+    y, change = run(prepared)
     return y, pull_back(change)[0]
 
 
+def output_shape(sizes: tuple) -> tuple[int, int, int]:
+    """The rows that the loop writes, for whole tiles and whole chunks; their width and channels."""
+    plan = plans.choose(*sizes)
+    strips = math.prod(plan.chunks(plans.threads()))
+    return strips * plan.rows.tile, sizes[0][1].outputs, plan.fan_out
+
+
 @jax.jit(static_argnames=("sizes", "output"))
-def _in_rounds(
-    x: Array, prepared: Any, cotangent: Array | None, ready: Array, sizes: tuple, output: bool
+def in_rounds(
+    x: Array,
+    prepared: Any,
+    cotangent: Array | None,
+    ready: Array,
+    sizes: tuple,
+    output: bool,
+    into: Array | None = None,
+    top: Array | int = 0,
 ) -> routes.Found:
-    """The loop over the chunks of `plans.choose(*sizes)`. Layers of one shape share its trace."""
+    """The loop over the chunks of `plans.choose(*sizes)`. Layers of one shape share its trace.
+
+    The output has `output_shape`, or is written `into` a larger array from the row `top`.
+    """
     axes, plan = sizes[0], plans.choose(*sizes)
     rounds, lanes, size = plan.chunks(plans.threads())
     scratch: list[Array] = []
@@ -66,19 +104,13 @@ def _in_rounds(
         scratch.clear()
         for start, (part, change) in zip(starts, found, strict=True):
             if part is not None:
-                y = lax.dynamic_update_slice_in_dim(y, part, start * plan.rows.tile + zero, 0)
+                y = lax.dynamic_update_slice_in_dim(y, part, top + start * plan.rows.tile + zero, 0)
             dw = None if change is None else jax.tree.map(lambda a, b: a + b + zero, dw, change)
         return y, dw
 
     if rounds == lanes == 1:
         y, dw = fences.apart(lambda: chunk(jnp.int32(0)))
-    else:
-        shape = rounds * lanes * size * plan.rows.tile, axes[1].outputs, plan.fan_out
-        y = jnp.full(shape, ready) if output else None
-        summed = None if cotangent is None else prepared
-        dw = jax.tree.map(lambda a: jnp.full_like(a, ready), summed)
-        y, dw = lax.fori_loop(0, rounds, accumulate, (y, dw))
-    if y is not None:
-        y = y[: len(x) * plan.tiles[0] * plan.rows.tile]
-        y = y.reshape(len(x), -1, *y.shape[1:])[:, : axes[0].outputs]
-    return y, dw
+        return y if into is None else lax.dynamic_update_slice_in_dim(into, y, top, 0), dw
+    y = jnp.full(output_shape(sizes), ready) if output and into is None else into
+    dw = jax.tree.map(lambda a: jnp.full_like(a, ready), None if cotangent is None else prepared)
+    return lax.fori_loop(0, rounds, accumulate, (y, dw))

@@ -93,3 +93,18 @@ def decode_rows(values: Array, matrix: np.ndarray, strips: int) -> Array:
     channels = values.shape[1] // (matrix.shape[1] * strips)
     which, weights = (table[:, None] for table in _sparse(matrix, channels))
     return _mix(values, (which * strips + np.arange(strips)[:, None]) * channels, weights, channels)
+
+
+def decode_depth(
+    values: Array, matrix: np.ndarray, firsts: np.ndarray, depth: int, height: int
+) -> Array:
+    """`[points * rows, W, C]` to `[N, depth, height, W, C]`.
+
+    `firsts`, `[N, slabs]`, are the rows at which the slabs' slices begin for each point.
+    """
+    row, rows = math.prod(values.shape[1:]), len(values) // matrix.shape[1]
+    number, place = np.divmod(np.arange(depth), len(matrix))
+    which, weights = (table[:, None, place] for table in _sparse(matrix, height * row))
+    starts = (which * rows + firsts[:, number]) * row
+    mix = functools.partial(_mix, values.ravel(), starts, weights, height * row)
+    return fences.apart(mix).reshape(len(firsts), depth, height, *values.shape[1:])

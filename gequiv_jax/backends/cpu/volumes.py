@@ -1,12 +1,21 @@
-"""A convolution of volumes as one of images, with the depth taps folded into the channels."""
+"""A convolution of volumes as convolutions of images, in two ways.
+
+`by_slices` folds the depth taps into the channels. `correlate` runs a fast algorithm along the
+depth, each of whose points is a convolution of images.
+"""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from gequiv_jax.backends.convolution import Convolution
+from gequiv_jax.backends.convolution import Axes, Convolution
+from gequiv_jax.backends.cpu import plans, tiled, transforms
+from gequiv_jax.backends.cpu.windows import Windows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,3 +38,37 @@ def by_slices(convolve: Callable[..., Array], x: Array, kernel: Array, conv: Con
     flat = Convolution(tuple(plane), precision=conv.precision, stack=_Folded(conv))
     y = convolve(lax.collapse(taps, 0, 2), kernel, flat)
     return y.reshape(x.shape[0], depth.outputs, *y.shape[1:])
+
+
+def correlate(
+    x: Array, kernel: Array, cotangent: Array | None, ready: Array, axes: Axes, output: bool = True
+) -> tuple[Any, Any]:
+    """`tiled.correlate` for volumes."""
+    depth, slabs, _ = plans.along_depth(axes, len(x), *kernel.shape[3:])
+    sizes = axes[1:], len(x) * slabs, *kernel.shape[3:], None
+    (read, filled), (rows, *row) = depth.windows(slabs), tiled.output_shape(sizes)
+
+    def prepare(kernel: Array) -> Any:
+        points = jnp.tensordot(depth.kernel.astype(x.dtype), kernel, 1, precision="highest")
+        return jax.vmap(tiled.preparer(sizes))(points)
+
+    def encode(volumes: Array, windows: Windows, matrix: np.ndarray, point: Array) -> Array:
+        flat, strips = lax.collapse(volumes, 2, 4), jnp.arange(sizes[1], dtype=jnp.int32)
+        slices = transforms.encode_rows(flat, windows, matrix, strips, point[None])
+        return slices.reshape(-1, *volumes.shape[2:])
+
+    def at_point(y: Array | None, work: tuple[Array, Any]) -> Any:
+        point, prepared = work
+        dy = None if cotangent is None else encode(cotangent, filled, depth.decode.T, point)
+        slices = encode(x, read, depth.encode, point)
+        return tiled.in_rounds(slices, prepared, dy, ready, sizes, output, y, point * rows)
+
+    def run(prepared: Any) -> Any:
+        y = jnp.full((depth.rank * rows, *row), ready) if output else None
+        return lax.scan(at_point, y, (jnp.arange(depth.rank, dtype=jnp.int32), prepared))
+
+    y, change = tiled.with_prepared(run, prepare, kernel, cotangent is not None)
+    if y is not None:
+        firsts = np.arange(sizes[1]).reshape(len(x), slabs) * plans.choose(*sizes).height
+        y = transforms.decode_depth(y, depth.decode, firsts, axes[0].outputs, axes[1].outputs)
+    return y, change
