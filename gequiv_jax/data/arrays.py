@@ -47,11 +47,9 @@ def as_images(x: np.ndarray, reading: Reading) -> np.ndarray:
         raise ValueError(f"Expected volumes with their channels last, got shape {x.shape}.")
     limits.check_image(x.shape[1:-1])
     x = pixels.standard(x, reading.nodata)
-    return _stacked(list(map(pixels.relative, x))) if dims == 3 and reading.relative else x
-
-
-def _stacked(images: list[np.ndarray]) -> np.ndarray:
-    return np.ma.stack(images) if any(map(np.ma.is_masked, images)) else np.stack(images)
+    if dims == 3 and reading.relative:
+        return pixels.joined([pixels.relative(volume)[None] for volume in x])
+    return x
 
 
 def _as_labels(y: np.ndarray) -> np.ndarray:

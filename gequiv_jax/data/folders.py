@@ -53,9 +53,11 @@ def list_files(folder: Path, strict: bool = True) -> Listing:
     If `strict`, a dangling link that may have led to images is refused.
     """
     suffixes = {file: formats.suffix(file) for file in _files(folder, frozenset(), strict)}
-    kinds = formats.NIFTI, formats.PICTURES
-    taken = *formats.TIFF, *max(kinds, key=lambda kind: sum(s in kind for s in suffixes.values()))
-    return Listing(*([f for f, s in suffixes.items() if (s in taken) == x] for x in (True, False)))
+    scans = sum(suffix in formats.NIFTI for suffix in suffixes.values())
+    pictures = sum(suffix in formats.PICTURES for suffix in suffixes.values())
+    taken = formats.TIFF + (formats.NIFTI if scans >= pictures else formats.PICTURES)
+    images = [file for file, suffix in suffixes.items() if suffix in taken]
+    return Listing(images, [file for file, suffix in suffixes.items() if suffix not in taken])
 
 
 def _by_subfolder(folder: Path, files: Sequence[Path]) -> dict[Path, list[Path]]:

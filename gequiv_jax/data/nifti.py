@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gequiv_jax.data import limits, pixels
-from gequiv_jax.data.pixels import Geometry, Reading
+from gequiv_jax.data.pixels import Reading
+from gequiv_jax.data.voxels import Geometry, millimetres
 
 
 def _open(path: Path) -> tuple[Any, np.ndarray]:
@@ -29,7 +30,7 @@ def geometry(path: Path) -> Geometry:
     image, turn = _open(path)
     affine = image.affine @ orientations.inv_ornt_aff(turn, image.shape)
     size = np.array(image.shape[:3])[turn[:, 0].argsort()]
-    spacing = affines.voxel_sizes(affine) * pixels.millimetres(image.header.get_xyzt_units()[0])
+    spacing = affines.voxel_sizes(affine) * millimetres(image.header.get_xyzt_units()[0])
     return Geometry(tuple(size[::-1].tolist()), tuple(spacing[::-1].tolist()), affine)
 
 
@@ -47,13 +48,17 @@ def voxels(path: Path, reading: Reading) -> np.ndarray:
     return orientations.apply_orientation(values, turn).transpose(2, 1, 0, 3)
 
 
-def as_file(values: np.ndarray, like: Path) -> bytes:
-    """`[D, H, W]` as a `.nii.gz` with the axes and the header of another file."""
+def as_file(values: np.ndarray, like: Path, palette: np.ndarray | None) -> bytes:
+    """`[D, H, W]` as a `.nii.gz` with the axes and the header of another file.
+
+    The format has no palette, so colours become three bands.
+    """
     from nibabel import orientations
 
     image, turn = _open(like)
     back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), turn)
-    found = type(image)(orientations.apply_orientation(values.T, back), image.affine, image.header)
+    values = values.T if palette is None else (palette.T >> 8).astype(np.uint8)[values.T]
+    found = type(image)(orientations.apply_orientation(values, back), image.affine, image.header)
     found.set_data_dtype(values.dtype)
     found.header.set_intent("label")
     found.header["cal_min"] = found.header["cal_max"] = 0

@@ -7,9 +7,11 @@ An image inside this package is `[H, W, C]` of uint8, uint16 or float32, and a v
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
+
+from gequiv_jax import shapes
 
 Axes = Literal["YXC", "CYX", "ZYX"]
 ReadAs = Literal["auto", "bands", "picture"]
@@ -20,7 +22,6 @@ FEW_BANDS = 4
 _SENTINELS, _HUGE = (-9999, -32768), 1e30
 # The share of a volume's values, in percent, that do not pass its peak.
 PEAK_PERCENTILE = 99
-_MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "micron": 1e-3, "cm": 10, "m": 1000, "meter": 1000}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,14 +59,6 @@ class Reading:
             ) from None
 
 
-class Geometry(NamedTuple):
-    """A volume's `(D, H, W)`, its voxel's sides in millimetres if known, and its place if known."""
-
-    size: tuple[int, ...]
-    spacing: tuple[float, ...]
-    affine: np.ndarray | None = None
-
-
 @contextlib.contextmanager
 def naming(file: object) -> Iterator[None]:
     """Decoders raise many types of error, and none names the file."""
@@ -73,18 +66,6 @@ def naming(file: object) -> Iterator[None]:
         yield
     except Exception as error:
         raise ValueError(f"Cannot read the image {file}: {error}.") from error
-
-
-def millimetres(unit: str) -> float:
-    """The length of a file's unit. One that is not known counts as a millimetre."""
-    for micro in "\\u00B5", "\u00b5", "\u03bc":
-        unit = unit.replace(micro, "u")
-    return _MILLIMETRES.get(unit.lower().removesuffix("s"), 1)
-
-
-def voxel_text(spacing: Sequence[float]) -> str:
-    """A voxel's size for a message."""
-    return " x ".join(f"{side:.3g}" for side in spacing) + " mm"
 
 
 def peak(volume: np.ndarray) -> float:
@@ -107,7 +88,7 @@ def bands_may_lead(shape: tuple[int, ...]) -> bool:
 def ambiguous(shape: tuple[int, ...]) -> ValueError:
     """The refusal of three axes of which any could hold the bands."""
     return ValueError(
-        f"its axes of {'x'.join(map(str, shape))} could be a volume, or have the channels first or "
+        f"its axes of {shapes.as_text(shape)} could be a volume, or have the channels first or "
         "last. If they are the bands of one image, say where with --axes=CYX or --axes=YXC. For a "
         "volume, pass --axes=ZYX"
     )
@@ -140,6 +121,12 @@ def standard(values: np.ndarray, nodata: str = "auto", tagged: float | None = No
     if not np.any(missing):
         return data
     return np.ma.masked_array(data, np.broadcast_to(missing, data.shape))
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays joined along their first axis, and masked only if one of them is."""
+    join: Any = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
+    return join(parts) if len(parts) > 1 else parts[0]
 
 
 def on_white(pixels: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import tifffile
 
 from gequiv_jax.data import formats, limits, tiff
 from gequiv_jax.data.decoding import decode
-from gequiv_jax.data.pixels import Reading, naming
+from gequiv_jax.data.pixels import Reading, joined, naming
 
 # A TIFF of more bytes than this is never held whole. Its blocks have at least so many rows.
 WHOLE_BYTES, _BLOCK_ROWS = 2**26, 256
@@ -71,9 +71,7 @@ class Scene:
     def rows(self, start: int, stop: int) -> np.ndarray:
         """Those rows `[stop - start, W, C]`, as `pixels.standard` gives them."""
         tops = range(start - start % self._tall, stop, self._tall)
-        parts = [self._block(top)[max(0, start - top) : stop - top] for top in tops]
-        join: Any = np.ma.concatenate if any(map(np.ma.is_masked, parts)) else np.concatenate
-        return join(parts) if len(parts) > 1 else parts[0]
+        return joined([self._block(top)[max(0, start - top) : stop - top] for top in tops])
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         """All its rows, a block at a time, each with the number of its first."""

@@ -9,7 +9,8 @@ import tifffile
 
 from gequiv_jax import shapes
 from gequiv_jax.data import limits, pixels, tiff
-from gequiv_jax.data.pixels import Geometry, Reading
+from gequiv_jax.data.pixels import Reading
+from gequiv_jax.data.voxels import Geometry, millimetres
 
 
 def _order(axes: str, shape: tuple[int, ...]) -> list[int]:
@@ -32,11 +33,11 @@ def _spacing(file: tifffile.TiffFile) -> tuple[float, ...]:
         found = tifffile.xml2dict(file.ome_metadata or "")["OME"]["Image"]["Pixels"]
         keys = [f"PhysicalSize{axis}" for axis in "ZYX"]
         if all(key in found for key in keys):
-            return tuple(found[k] * pixels.millimetres(found.get(f"{k}Unit", "um")) for k in keys)
+            return tuple(found[k] * millimetres(found.get(f"{k}Unit", "um")) for k in keys)
     elif {"spacing", "unit"} & set(found := file.imagej_metadata or {}):
         across, down = file.pages.first.resolution
         sizes = abs(found.get("spacing", 1)), 1 / down, 1 / across
-        return tuple(size * pixels.millimetres(found.get("unit", "")) for size in sizes)
+        return tuple(size * millimetres(found.get("unit", "")) for size in sizes)
     return ()
 
 
@@ -54,11 +55,11 @@ def voxels(path: Path, reading: Reading) -> np.ndarray:
         order = _order(axes, shape)
         size = [shape[i] for i in order[:3]]
         limits.check_image(size, math.prod(shape) * images[0].dtype.itemsize)
-        values = np.stack([series.asarray() for series in images])
+        values = pixels.joined([series.asarray()[None] for series in images])
     return values.reshape(shape).transpose(order).reshape(*size, -1)
 
 
-def as_file(values: np.ndarray, like: Path) -> bytes:
+def as_file(values: np.ndarray, like: Path, palette: np.ndarray | None) -> bytes:
     """`[D, H, W]` as an ImageJ stack with the voxel size of another file."""
     buffer, metadata, resolution = io.BytesIO(), {"axes": "ZYX"}, None
     if microns := [1000 * size for size in geometry(like).spacing]:
@@ -66,6 +67,12 @@ def as_file(values: np.ndarray, like: Path) -> bytes:
         resolution = 1 / microns[2], 1 / microns[1]
     stored = values if values.itemsize <= 2 else values.astype(np.float32)
     tifffile.imwrite(
-        buffer, stored, imagej=True, compression="zlib", metadata=metadata, resolution=resolution
+        buffer,
+        stored,
+        imagej=True,
+        compression="zlib",
+        metadata=metadata,
+        resolution=resolution,
+        colormap=palette,
     )
     return buffer.getvalue()

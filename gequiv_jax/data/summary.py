@@ -6,6 +6,7 @@ import numpy as np
 
 from gequiv_jax import shapes
 from gequiv_jax.data import pixels
+from gequiv_jax.data.voxels import voxel_text
 
 if TYPE_CHECKING:
     from gequiv_jax.data.dataset import Dataset
@@ -43,7 +44,7 @@ def _images(dataset: Dataset) -> str:
         text += " (scaled from {:.0f} to {:.0f} pixels a side)".format(*found.sides)
     bands, reading = found.shape[-1], found.reading
     if reading.spacing is not None:
-        voxels = pixels.voxel_text(reading.spacing) if reading.spacing else "unknown size"
+        voxels = voxel_text(reading.spacing) if reading.spacing else "unknown size"
         text += f", voxels of {voxels}"
     text += f", {bands} band{'s' * (bands > 1)} of {found.dtype}"
     text += " (if those are slices, pass --axes=ZYX)" * (

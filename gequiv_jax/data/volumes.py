@@ -9,7 +9,8 @@ import numpy as np
 
 from gequiv_jax import shapes
 from gequiv_jax.data import formats, limits, nifti, pixels, resizing, stacks
-from gequiv_jax.data.pixels import Geometry, Reading, naming
+from gequiv_jax.data.pixels import Reading, naming
+from gequiv_jax.data.voxels import Geometry, voxel_text
 
 # Voxels whose sides differ by up to this factor are made cubes, unless the group says otherwise.
 NEARLY_CUBES = 1.5
@@ -34,24 +35,24 @@ def geometry(path: Path) -> Geometry:
         return found
 
 
-def _resampled_size(path: Path, reading: Reading) -> tuple[int, ...]:
+def _resampled_size(path: Path, own: Geometry, reading: Reading) -> tuple[int, ...]:
     """A file's size in the `reading`'s voxels. If either size is unknown, they count as equal."""
-    size, spacing, _ = geometry(path)
+    size, spacing, _ = own
     if not (spacing and reading.spacing):
         return size
     factors = np.divide(spacing, reading.spacing)
     wanted = tuple(np.rint(size * factors).clip(min=1).astype(int).tolist())
     with naming(path):
         if np.abs(np.log(factors)).max() > np.log(FAR_SPACING):
-            own, usual = map(pixels.voxel_text, (spacing, reading.spacing))
-            raise ValueError(f"its voxels measure {own}, and the run's {usual}; check its unit")
+            sides, usual = map(voxel_text, (spacing, reading.spacing))
+            raise ValueError(f"its voxels measure {sides}, and the run's {usual}; check its unit")
         limits.check_image(wanted)
     return wanted
 
 
 def read(path: Path, reading: Reading) -> np.ndarray:
     """`[D, H, W, C]` in the `reading`'s voxels, as `pixels.standard` gives it."""
-    size = _resampled_size(path, reading)
+    size = _resampled_size(path, geometry(path), reading)
     with naming(path):
         values = pixels.standard(_format(path).voxels(path, reading), reading.nodata)
     if values.shape[:-1] != size:
@@ -74,12 +75,15 @@ def read_mask(path: Path, image: Path, reading: Reading) -> np.ndarray:
             raise ValueError(f"By their headers, {path} does not lie on {image}.")
     with naming(path):
         values = _format(path).voxels(path, reading)
-    return resizing.nearest(values, _resampled_size(image, reading))
+    return resizing.nearest(values, _resampled_size(image, other, reading))
 
 
-def as_file(mask: np.ndarray, like: Path) -> bytes:
-    """A mask of another file's size, in that file's format and with its geometry."""
-    found: bytes = _format(like).as_file(mask, like)
+def as_file(mask: np.ndarray, like: Path, palette: np.ndarray | None = None) -> bytes:
+    """A mask of another file's size, in that file's format and with its geometry.
+
+    A `palette`, `[3, 256]` in 16 bits, gives the colours of its values.
+    """
+    found: bytes = _format(like).as_file(mask, like, palette)
     return found
 
 

@@ -69,10 +69,7 @@ class CubeGroup(Group):
 
     @property
     def matrices(self) -> np.ndarray:
-        signs = np.array(list(itertools.product((1.0, -1.0), repeat=3)))
-        signed = np.concatenate([p * signs[:, None] for p in itertools.permutations(np.eye(3))])
-        turns = signed[np.linalg.det(signed) > 0]
-        return np.concatenate([turns, turns * (1, 1, -1)])[: self.order]
+        return _cube_matrices()[: self.order]
 
     @property
     def irreps(self) -> list[np.ndarray]:
@@ -89,6 +86,16 @@ class CubeGroup(Group):
         mirrored, _ = super().decompose(element)
         cosine = (np.trace(self.matrices[element % self.rotations]) - 1) / 2
         return mirrored, float(np.rad2deg(np.arccos(cosine)).round())
+
+
+@functools.cache
+def _cube_matrices() -> np.ndarray:
+    signs = np.array(list(itertools.product((1.0, -1.0), repeat=3)))
+    signed = np.concatenate([p * signs[:, None] for p in itertools.permutations(np.eye(3))])
+    turns = signed[np.linalg.det(signed) > 0]
+    found = np.concatenate([turns, turns * (1, 1, -1)])
+    found.flags.writeable = False
+    return found
 
 
 @functools.cache

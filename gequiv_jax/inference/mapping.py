@@ -99,7 +99,7 @@ def write_masks(
             rows.append((str(file), *areas))
             mask, palette = _values(task.classes, mask)
         stored = (
-            volumes.as_file(mask, file)
+            volumes.as_file(mask, file, palette)
             if mask.ndim == 3
             else writing.as_tiff(mask, scene.tags, palette)
         )

@@ -19,9 +19,9 @@ from gequiv_jax.orim.basis import Disk
 Pooling = Literal["mean", "max", "zernike", "pseudo_zernike", "fourier_mellin"]
 
 
-def _space(group: GroupLike | None) -> tuple[int, ...]:
+def _space(group: GroupLike | None, x: Array | None = None) -> tuple[int, ...]:
     """The spatial axes of a feature map."""
-    return tuple(range(-2 - dims_of(group), -2))
+    return tuple(range(-2 - dims_of(group, features=x), -2))
 
 
 def _layers(head: Any, x: Array, train: bool, centered: bool = True) -> Blocks:
@@ -81,7 +81,7 @@ class InvariantHead(Numerics):
                 f"Expected a readout among {', '.join(get_args(Pooling))}, got {self.readout!r}."
             )
         if self.readout == "mean" or self.readout == "max":
-            return (jnp.max if self.readout == "max" else jnp.mean)(x, (*_space(self.group), -2))
+            return (jnp.max if self.readout == "max" else jnp.mean)(x, (*_space(self.group, x), -2))
         order = orim.FAMILIES[self.readout].usual_order if self.order is None else self.order
         settings = self.readout, order, self.disk, self.central, self.group
         x = MomentReadout(*settings, name="moments")(x)
@@ -121,7 +121,7 @@ class LinearHead(Numerics):
 
     @nn.compact
     def __call__(self, maps: Sequence[Array], train: bool = False) -> Array:
-        layers, space = Blocks(self, train), _space(self.group)
+        layers, space = Blocks(self, train), _space(self.group, maps[-1])
         x = jnp.concatenate([pool(x, space) for pool in (jnp.mean, jnp.max) for x in maps], -1)
         x = layers.norm(x, "standardize", use_scale=False, use_bias=False)
         x = layers.drop(x.mean(-2), self.dropout, "head_dropout")

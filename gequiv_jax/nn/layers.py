@@ -189,7 +189,7 @@ class MomentReadout(nn.Module):
 
     def __call__(self, x: Array) -> Array:
         image = ops.group_pool(x)
-        if dims_of(self.group) == 2:
+        if dims_of(self.group, features=x) == 2:
             found = project(image, self.family, self.order, self.disk, self.central, magnitude=True)
         elif self.central:
             raise ValueError("Expected a fixed centre for the moments of volumes, got central.")

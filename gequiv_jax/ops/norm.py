@@ -63,7 +63,7 @@ def group_normalize(
     Returns:
         An array of the shape of `x`, in at least single precision.
     """
-    first = shapes.first_axis(x, dims_of(group), lifted=True)
+    first = shapes.first_axis(x, dims_of(group, features=x), lifted=True)
     if num_groups < 1 or x.shape[-1] % num_groups:
         raise ValueError(
             f"Expected fields divisible by num_groups={num_groups}, got {x.shape[-1]}."

@@ -39,7 +39,7 @@ def resize(
             f"Expected the method 'linear' or 'cubic', got {method!r}. (Nearest neighbours break "
             "ties towards one corner, which is not equivariant.)"
         )
-    dims = dims_of(group, size)
+    dims = dims_of(group, size, x if lifted else None)
     first = shapes.first_axis(x, dims, lifted)
     shape = *x.shape[:first], *shapes.each(size, "size", dims), *x.shape[first + dims :]
     return jax.image.resize(x, shape, method)

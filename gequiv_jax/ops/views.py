@@ -49,7 +49,9 @@ def _brightness(images: Array) -> Array:
     """`[N, H, W, 1]` in whole numbers, few enough that a score fits in 32 bits."""
     values = jnp.asarray(images, jnp.float32)
     values = jnp.where(jnp.isfinite(values), values, 0)
-    levels = min(_LEVELS, max(1, 2 ** (33 - images.ndim) // math.prod(images.shape[1:])))
+    # Each further axis doubles the weight of the first in the score.
+    most = 2**31 >> (images.ndim - 2)
+    levels = min(_LEVELS, max(1, most // math.prod(images.shape[1:])))
     step = jnp.maximum(jnp.abs(values).max(_own_axes(values), keepdims=True), 1e-30) / levels
     return jnp.round(values / step).astype(jnp.int32).sum(-1, keepdims=True)
 

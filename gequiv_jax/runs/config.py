@@ -87,11 +87,13 @@ class Config:
 
     epochs: int | None = _setting("passes over the data; raise it to train a run further", low=1)
     batch_size: int | None = _setting("examples in a step, over all devices", low=1)
-    optimizer: Literal["adamw", "sgd"] | None = _setting("optimiser; sgd has momentum")
+    optimizer: Literal["adamw", "muon", "sgd"] | None = _setting(
+        "optimiser; sgd has momentum, and muon leaves all but convolutions to adamw"
+    )
     learning_rate: float | None = _setting("peak learning rate", low=0)
     backbone_rate: float | None = _setting("multiplies that rate for a pretrained backbone", low=0)
     schedule: Literal["cosine", "constant", "steps"] | None = _setting("of the rate", "cosine")
-    momentum: float | None = _setting("momentum of either optimiser", 0.9, low=0, below=1)
+    momentum: float | None = _setting("momentum of any optimiser", 0.9, low=0, below=1)
     weight_decay: float | None = _setting("decay of the kernels", low=0)
     label_smoothing: float | None = _setting(
         "share of each label spread over the classes", 0.0, low=0, below=1

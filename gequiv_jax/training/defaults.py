@@ -15,13 +15,19 @@ LEAST_STEPS = 400
 SEGMENT_STEPS, VOLUME_SEGMENT_STEPS = 1900, 600
 _OPTIMIZERS = {
     "adamw": {"learning_rate": 1e-2, "weight_decay": 0.05},
+    "muon": {"learning_rate": 1e-2, "weight_decay": 0.05},
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
 }
 _PRETRAINED_OPTIONS = {"stages": 3, "least_side": 64, "head_dropout": 0.1}
-# AdamW's rate for a pretrained net's linear head, and for its decoder.
-_HEAD_RATE, _DECODER_RATE = 1e-3, 3e-3
-# The backbone's multiple of each.
-_BACKBONE_RATES = {"resnet18": (1.4, 0.33), "resnet50": (1.4, 0.33), "dinov2": (0.03, 0.01)}
+# For a pretrained net with a linear head, or with a decoder: AdamW's rate for that part, and each
+# backbone's multiple of it.
+_HEAD_RATES = 1e-3, {"resnet18": 1.4, "resnet50": 1.4, "dinov2": 0.03}
+_DECODER_RATES = 3e-3, {"resnet18": 0.33, "resnet50": 0.33, "dinov2": 0.01}
+
+
+def _batch_size(usual: int, count: int) -> int:
+    """A power of two that is no more than the examples, so that devices can share it."""
+    return min(usual, 2 ** int(math.log2(count)))
 
 
 def _epochs(usual: int, count: int, batch_size: int) -> int:
@@ -43,15 +49,14 @@ def _for_volumes(config: Config, dataset: Dataset) -> Config:
     size, count = dataset.preprocessing.shape[:-1], len(dataset.train)
     # Under "o" the finest level would have one field, which is too few to tell classes apart.
     cubic = dataset.preprocessing.reading.cubes and dataset.task != "segment"
-    config = config.filled(group="o" if cubic else "p4z")
+    # With so few fields, AdamW often learns little beyond a constant.
+    config = config.filled(group="o" if cubic else "p4z", optimizer="muon")
     if dataset.task == "segment":
         config = config.filled(crop_size=min(32, *size[1:]), batch_size=4)
         model, options = "unet", dict[str, Any](levels=2)
     else:
-        # With so few fields, smaller batches or a higher rate often learn nothing.
-        config = config.filled(batch_size=min(64, 2 ** int(math.log2(count))))
+        config = config.filled(batch_size=_batch_size(32, count))
         config = config.filled(epochs=_epochs(VOLUME_EPOCHS, count, config.batch_size or 1))
-        config = config if config.optimizer == "sgd" else config.filled(learning_rate=3e-3)
         stem = "medium" if shapes.mean_side(size) <= 40 else "large"
         model, options = "resnet10", {"depths": [1, 1, 1], "stem": stem}
     if config.model is not None:
@@ -77,16 +82,16 @@ def _segmenting(config: Config, dataset: Dataset) -> Config:
 def _fine_tuning(config: Config, count: int) -> Config:
     """The settings for a pretrained backbone, and for `count` training images."""
     decodes = config.model == "unet"
+    rate, multiples = _DECODER_RATES if decodes else _HEAD_RATES
     options = ({} if decodes else _PRETRAINED_OPTIONS) | config.options()
     config = dataclasses.replace(config, model_options=options).filled(
-        batch_size=min(32, 2 ** int(math.log2(count))),
+        batch_size=_batch_size(32, count),
         optimizer="adamw",
-        backbone_rate=_BACKBONE_RATES[str(options.get("architecture", config.model))][decodes],
+        backbone_rate=multiples[str(options.get("architecture", config.model))],
         augment="none",
         label_smoothing=0.1,
         epochs=round(min(30, max(10, 30 * (300 / count) ** 0.4))),
     )
-    rate = _DECODER_RATE if decodes else _HEAD_RATE
     return config.filled(learning_rate=rate) if config.optimizer == "adamw" else config
 
 
@@ -120,7 +125,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
     if str(config.model).startswith(("resnet", "convnext")) and not pretrained:
         stem = "small" if min(size) <= 40 else "medium" if min(size) <= 96 else "large"
         config = dataclasses.replace(config, model_options={"stem": stem} | config.options())
-    usual_batch = min(32 if count < 5000 else 64, 2 ** int(math.log2(count)))
+    usual_batch = _batch_size(32 if count < 5000 else 64, count)
     batch_size = min(config.batch_size or usual_batch, count)
     optimizer = config.optimizer or ("sgd" if config.model == "vgg19" else "adamw")
     # Mirrors can change a class, as with digits, so no default flips.

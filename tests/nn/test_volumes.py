@@ -129,3 +129,24 @@ def test_mistakes_are_named():
     model = gx.models.Model(gx.models.create_backbone("resnet10", "o"), gx.nn.InvariantHead(2))
     with pytest.raises(ValueError, match="head with the group"):
         model.init(jax.random.key(0), x)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        gx.nn.MaxPool,
+        gx.nn.BlurPool,
+        gx.nn.InstanceNorm,
+        gx.nn.MomentReadout,
+        functools.partial(gx.nn.Resize, 3),
+        functools.partial(gx.nn.InvariantHead, 2),
+        functools.partial(gx.nn.LinearHead, 2),
+    ],
+)
+def test_depth_is_not_taken_for_a_batch(layer):
+    x = normal(2, 4, 4, 4, 24, 1)
+    x = [x] if "Head" in type(layer()).__name__ else x
+    with pytest.raises(ValueError, match="volumes or images"):
+        jax.eval_shape(layer().init, jax.random.key(0), x)
+    for group in "o", "c24":
+        jax.eval_shape(layer(group=group).init, jax.random.key(0), x)

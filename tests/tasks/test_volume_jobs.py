@@ -10,9 +10,12 @@ import tifffile
 
 import gequiv_jax as gx
 from gequiv_jax.cli.main import main
+from gequiv_jax.data import volumes
 from tests.support import assert_close, read_csv, save_nifti
 
 pytestmark = pytest.mark.usefixtures("xla")
+QUICK = ["--width=0.06", "--batch_size=8", "--learning_rate=0.05"]
+QUICK_MASKS = [*QUICK, "--crop_size=8", "--epochs=2", '--model_options={"levels": 0}']
 
 
 def ball(size, spacing, random, radius=3.0):
@@ -67,8 +70,7 @@ def test_masks_come_back_in_the_geometry_of_their_image(tmp_path):
         ):
             (tmp_path / "data" / f"{name}Tr").mkdir(parents=True, exist_ok=True)
             save_nifti(tmp_path / "data" / f"{name}Tr" / f"{i}.nii.gz", values)
-    flags = ["--group=p4z", "--width=0.06", "--crop_size=8", "--epochs=2", "--batch_size=8"]
-    flags += ['--model_options={"levels": 0}', "--learning_rate=0.05"]
+    flags = ["--group=p4z", *QUICK_MASKS]
     assert main(["train", run, f"--dataset={tmp_path / 'data'}", *flags]) == 0
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert summary["test_dice"] == pytest.approx(2 / (1 + 1 / summary["test_iou"]))
@@ -84,6 +86,51 @@ def test_masks_come_back_in_the_geometry_of_their_image(tmp_path):
     assert 2 * (a * b).sum() / (a + b).sum() > 0.8
     assert int(read_csv(tmp_path / "out/counts.csv")[0]["pixels_1"]) == a.sum()
     assert main(["evaluate", run]) == 0
+
+
+def test_a_table_of_scans_trains_a_soft_net(tmp_path):
+    random, rows = np.random.default_rng(0), ["file,size"]
+    for i in range(32):
+        save_nifti(tmp_path / f"{i}.nii", ball((8, 8, 8), 1, random, 2 + 1.5 * (i % 2))[0])
+        rows.append(f"{i}.nii,{('small', 'large')[i % 2]}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    flags = ["--group=p4z", "--strategy=decay", "--blocks=1", '--model_options={"depths": [1]}']
+    places = [f"--workdir={tmp_path / 'run'}", f"--dataset={tmp_path / 'labels.csv'}"]
+    assert main(["train", *places, *QUICK, *flags, "--epochs=20", "--penalty_weight=10"]) == 0
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert summary["test_auc"] == 1 and summary["equivariance_measure"] > 0.95
+
+
+def test_numbered_objects_in_an_npz_of_volumes(tmp_path):
+    random = np.random.default_rng(0)
+    y = np.zeros((8, 14, 14, 14), np.uint8)
+    for mask in y:
+        for number, corner in enumerate(random.permutation(8)[:3], 1):
+            mask[
+                tuple(slice(1 + 7 * i, 6 + 7 * i) for i in np.unravel_index(corner, (2, 2, 2)))
+            ] = number
+    x = (100 * (y > 0) + random.uniform(20, 50, y.shape)).astype(np.float32)
+    np.savez(tmp_path / "a.npz", x_train=x[:6], y_train=y[:6], x_test=x[6:], y_test=y[6:])
+    places = [f"--workdir={tmp_path / 'run'}", f"--dataset={tmp_path / 'a.npz'}"]
+    flags = ["--group=p4z", "--masks=objects", "--validation_fraction=0", "--width=0.25"]
+    assert main(["train", *places, *QUICK_MASKS, *flags]) == 0
+    assert gx.load(tmp_path / "run").masks(x[6:]).max((1, 2, 3)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".nii"])
+def test_a_mask_keeps_its_colours(suffix, tmp_path):
+    x, mask = ball((5, 6, 7), 1, np.random.default_rng(0), 2)
+    like, palette = tmp_path / f"image{suffix}", np.zeros((3, 256), np.uint16)
+    palette[:, 1] = 257 * np.array([255, 128, 0])
+    save_nifti(like, x) if suffix == ".nii" else tifffile.imwrite(like, x)
+    path = tmp_path / ("mask.nii.gz" if suffix == ".nii" else "mask.tif")
+    path.write_bytes(volumes.as_file(mask, like, palette))
+    if suffix == ".nii":
+        colours = nibabel.load(path).get_fdata().transpose(2, 1, 0, 3)
+    else:
+        with tifffile.TiffFile(path) as file:
+            colours = file.pages.first.colormap.T[file.asarray()] / 257
+    np.testing.assert_array_equal(colours, mask[..., None] * [255, 128, 0])
 
 
 def test_a_group_must_suit_the_data(tmp_path, capsys):

@@ -3,6 +3,7 @@ import numpy as np
 import optax
 import pytest
 
+import gequiv_jax as gx
 from gequiv_jax import training
 from gequiv_jax.training import optimizers
 from tests.support import assert_close, normal
@@ -53,3 +54,27 @@ def test_a_pretrained_backbone_takes_a_share_of_the_rate():
     params = {"orbit": PARAMS, "classes": PARAMS}
     updates = optimizer.update(params, optimizer.init(params), params)[0]
     assert_close(updates["orbit"], optax.tree.scale(0.25, updates["classes"]))
+
+
+@pytest.mark.parametrize(
+    ("group", "shape"), [("o", (3, 3, 3, 24, 1, 1)), ("p4m", (3, 3, 8, 2, 2)), ("p4", (3, 3, 4, 8))]
+)
+def test_muon_follows_the_polar_factor_of_the_stack_and_leaves_the_rest_to_adamw(group, shape):
+    params = {"conv": {"kernel": normal(*shape) + 0.3}, **PARAMS}
+    found = {}
+    for kind in "muon", "adamw":
+        settings = config(optimizer=kind, group=group, weight_decay=0.0)
+        optimizer = optimizers.make_optimizer(settings, [10])
+        found[kind], state = jax.jit(optimizer.update)(params, optimizer.init(params), params)
+        assert_close(optimizers.from_names(optimizer, params, optimizers.by_name(state)), state)
+    assert_close(found["muon"]["layer"], found["adamw"]["layer"])
+
+    def matrix(kernel):
+        stack = gx.ops.expand_kernel(kernel, group) if len(shape) > 4 else kernel
+        return np.reshape(stack, (-1, stack.shape[-1]))
+
+    u, sizes, v = np.linalg.svd(matrix(params["conv"]["kernel"]), full_matrices=False)
+    along = u.T @ matrix(-found["muon"]["conv"]["kernel"]) @ v.T
+    assert sizes.max() > 2 * sizes.min()
+    # Muon's five iterations bring each singular value to between 0.68 and 1.21.
+    np.testing.assert_allclose(along, np.eye(len(v)), atol=0.33)
