@@ -120,7 +120,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
     elif config.model is None and config.strategy is not None:
         config = config.filled(model="vgg19", width=0.25)
     elif config.model is None and not digit_like:
-        config = config.filled(model="resnet10", width=0.5)
+        config = config.filled(model="resnet10", width=0.5, optimizer="muon")
     config = _with_prior(config.filled(model="gcnn", width=1.0))
     if str(config.model).startswith(("resnet", "convnext")) and not pretrained:
         stem = "small" if min(size) <= 40 else "medium" if min(size) <= 96 else "large"

@@ -8,15 +8,11 @@ from typing import Any
 import jax
 import optax
 from flax import traverse_util
-from jax import Array
 
-from gequiv_jax import groups, ops
-from gequiv_jax.groups import Group
+from gequiv_jax import groups
 from gequiv_jax.regularizers import Prior
 from gequiv_jax.runs.config import Config
-
-# Muon moves each output's weights, whose length is about 1, by this multiple of the learning rate.
-MUON_RATE = 10
+from gequiv_jax.training import muon
 
 
 def make_schedule(config: Config, ends: Sequence[int]) -> optax.Schedule:
@@ -31,25 +27,6 @@ def make_schedule(config: Config, ends: Sequence[int]) -> optax.Schedule:
 
     cycles = [cycle(end - start) for start, end in itertools.pairwise((0, *ends))]
     return optax.join_schedules(cycles, list(ends[:-1]))
-
-
-def _muon(group: Group, momentum: float) -> optax.GradientTransformation:
-    """Muon's direction for convolutions' kernels: their momentum, made orthogonal.
-
-    A group kernel is made orthogonal as its whole stack, which evens out the group's
-    representations. As a base kernel, one field would be one column, and stay as it is.
-    """
-    orthogonalise = optax.contrib.scale_by_muon(beta=0, nesterov=False)
-
-    def direction(update: Array, _: Any) -> Array:
-        stack = ops.expand_kernel(update, group) if update.ndim == group.dims + 3 else update
-        matrix = stack.reshape(-1, stack.shape[-1])
-        matrix = orthogonalise.update(matrix, orthogonalise.init(matrix))[0]
-        return MUON_RATE * matrix[:, : update.shape[-1]].reshape(update.shape)
-
-    return optax.chain(
-        optax.trace(momentum, nesterov=True), optax.stateless_with_tree_map(direction)
-    )
 
 
 def make_optimizer(
@@ -75,11 +52,9 @@ def make_optimizer(
         steps = [optax.add_decayed_weights(decay, mask), optax.stateless(damped)]
         steps.append(optax.sgd(schedule, config.momentum))
     else:
-        direction = optax.scale_by_adam(config.momentum or 0.0)
-        if config.optimizer == "muon":
-            kinds = functools.partial(jax.tree.map, lambda w: "muon" if w.ndim > 3 else "adam")
-            muon = _muon(groups.get(config.group or "z2"), config.momentum or 0.0)
-            direction = optax.partition({"muon": muon, "adam": direction}, kinds)
+        group, momentum = groups.get(config.group or "z2"), config.momentum or 0.0
+        adam = config.optimizer == "adamw"
+        direction = optax.scale_by_adam(momentum) if adam else muon.direction(group, momentum)
         steps = [direction, optax.add_decayed_weights(decay, mask)]
         steps.append(optax.scale_by_learning_rate(schedule))
     return optax.chain(*steps, optax.stateless(slowed))

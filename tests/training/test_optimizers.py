@@ -57,7 +57,13 @@ def test_a_pretrained_backbone_takes_a_share_of_the_rate():
 
 
 @pytest.mark.parametrize(
-    ("group", "shape"), [("o", (3, 3, 3, 24, 1, 1)), ("p4m", (3, 3, 8, 2, 2)), ("p4", (3, 3, 4, 8))]
+    ("group", "shape"),
+    [
+        ("o", (3, 3, 3, 24, 1, 1)),
+        ("p4m", (3, 3, 8, 2, 2)),
+        ("p4", (3, 3, 4, 8)),
+        ("p4", (3, 3, 1, 4, 8)),
+    ],
 )
 def test_muon_follows_the_polar_factor_of_the_stack_and_leaves_the_rest_to_adamw(group, shape):
     params = {"conv": {"kernel": normal(*shape) + 0.3}, **PARAMS}
@@ -70,7 +76,7 @@ def test_muon_follows_the_polar_factor_of_the_stack_and_leaves_the_rest_to_adamw
     assert_close(found["muon"]["layer"], found["adamw"]["layer"])
 
     def matrix(kernel):
-        stack = gx.ops.expand_kernel(kernel, group) if len(shape) > 4 else kernel
+        stack = gx.ops.expand_kernel(kernel, group) if len(shape) > 4 and shape[-3] > 1 else kernel
         return np.reshape(stack, (-1, stack.shape[-1]))
 
     u, sizes, v = np.linalg.svd(matrix(params["conv"]["kernel"]), full_matrices=False)
@@ -78,3 +84,6 @@ def test_muon_follows_the_polar_factor_of_the_stack_and_leaves_the_rest_to_adamw
     assert sizes.max() > 2 * sizes.min()
     # Muon's five iterations bring each singular value to between 0.68 and 1.21.
     np.testing.assert_allclose(along, np.eye(len(v)), atol=0.33)
+    whole, theirs = matrix(params["conv"]["kernel"]), optax.contrib.scale_by_muon()
+    expected = theirs.update(whole, theirs.init(whole))[0]
+    assert_close(matrix(-found["muon"]["conv"]["kernel"]), expected, 1e-4)

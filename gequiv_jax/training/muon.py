@@ -1,0 +1,49 @@
+"""Jordan et al.'s Muon, for the kernels of group convolutions."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from gequiv_jax import ops
+from gequiv_jax.groups import Group
+
+# A step moves each output's weights, whose length is about 1, by this multiple of the rate.
+RATE = 10
+# Applied so many times, this odd polynomial takes all but the least singular values to about 1.
+_POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+
+
+def _orthogonal(kernel: Array, group: Group) -> Array:
+    """The kernel whose stack is about the polar factor of this one's.
+
+    Products of stacks are stacks, so only their first copies are computed, which optax cannot do.
+    """
+    # A plain layer after a prior has one orientation.
+    lifted = kernel.shape[group.dims : -2] == (group.order,)
+
+    def stack(copy: Array, size: tuple[int, ...]) -> Array:
+        if lifted:
+            copy = ops.expand_kernel(copy.reshape(*size, group.order, -1, copy.shape[-1]), group)
+        return lax.collapse(copy, 0, -1)
+
+    def iterate(_: int, x: Array) -> Array:
+        (a, b, c), whole = _POLYNOMIAL, stack(x, kernel.shape[: group.dims])
+        gram = whole.T @ x
+        return a * x + whole @ (b * gram + c * stack(gram, (1,) * group.dims) @ gram)
+
+    size = jnp.linalg.norm(kernel) * (group.order**0.5 if lifted else 1)
+    x = lax.collapse(kernel, 0, -1) / (size + 1e-12)
+    return lax.fori_loop(0, _ITERATIONS, iterate, x).reshape(kernel.shape)
+
+
+def direction(group: Group, momentum: float) -> optax.GradientTransformation:
+    """The orthogonal part of each convolution's momentum, and Adam's direction for the rest."""
+    orthogonal = optax.stateless_with_tree_map(lambda m, _: RATE * _orthogonal(m, group))
+    return optax.partition(
+        {
+            "muon": optax.chain(optax.trace(momentum, nesterov=True), orthogonal),
+            "adam": optax.scale_by_adam(momentum),
+        },
+        lambda params: jax.tree.map(lambda w: "muon" if w.ndim > 3 else "adam", params),
+    )
