@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ from gequiv_jax.cli import process
 _PROTOCOL = flags.DEFINE_enum("protocol", "reduced", ["reduced", "full"], "full is the paper's")
 SEEDS = flags.DEFINE_integer("seeds", None, "replaces the protocol's number of seeds", 1)
 _SET = flags.DEFINE_string("set", "{}", "settings that replace the protocol's, as JSON")
-_ONLY = flags.DEFINE_multi_string("only", [], "train only the rows whose label holds this text")
+_ONLY = flags.DEFINE_multi_string(
+    "only", [], "train only the rows whose label matches this pattern"
+)
 
 Found = dict[str, list[Record]]
 Series = dict[str, dict[Any, np.ndarray]]
@@ -47,7 +50,7 @@ def once(
 ) -> Record | None:
     """A run's published record; or, unless `--only` leaves it out, a new one, published now."""
     record = next((r for r in report.published(table) if r["settings"] == settings), None)
-    if record is None and any(text in label for text in _ONLY.value or [""]):
+    if record is None and any(re.search(pattern, label) for pattern in _ONLY.value or [""]):
         record = {"row": label, "settings": settings, **measure(), "on": report.hardware()}
         report.publish(table, record)
         print({k: v for k, v in record.items() if k != "settings"}, flush=True)

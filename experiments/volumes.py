@@ -45,7 +45,8 @@ def main(_: list[str]) -> None:
             row["Parameters"] = f"{records[0]['parameters']:,}"
             scores = grid.spread(grid.values(records, score), 3)
             row["Test score"] = f"{'AUC' if score == 'auc' else 'Dice'} {scores}"
-            rows.append(row | {"Longest run, s": round(np.max(grid.values(records, "seconds")))})
+            row["Longest run, s"] = round(np.max(grid.values(records, "seconds")))
+            rows.append(row | {"Cores": records[0]["cores"]})
     report.table("volumes", rows, "The time is that of the whole process.", grid.hardware(found))
 
 

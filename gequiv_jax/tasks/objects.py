@@ -45,15 +45,23 @@ def _seeds(heights: np.ndarray) -> np.ndarray:
 
 
 def separated(heights: np.ndarray) -> np.ndarray:
-    """The objects of a `relief` `[H, W]`, numbered from 1."""
-    from skimage import segmentation
+    """The objects of a `relief` `[H, W]`, numbered from 1.
+
+    A piece of foreground with no deep part is one object, unless it is a speck.
+    """
+    from skimage import morphology, segmentation
 
     labels = _seeds(heights)
-    tall = max(_HALO, _STRIP_PIXELS // heights[0].size)
+    tall, count = max(_HALO, _STRIP_PIXELS // heights[0].size), labels.max()
     for top in range(0, len(heights), tall):
         rows = slice(max(0, top - _HALO), top + tall + _HALO)
-        flooded = segmentation.watershed(~heights[rows], labels[rows], mask=heights[rows] > 0)
-        labels[top : top + tall] = flooded[top - rows.start :][:tall]
+        own, inside = slice(top - rows.start, top - rows.start + tall), heights[rows] > 0
+        flooded = segmentation.watershed(~heights[rows], labels[rows], mask=inside)
+        left = inside & (flooded == 0)
+        pieces = ndimage.label(morphology.remove_small_objects(left, max_size=_SPECK**left.ndim))[0]
+        pieces, present = pieces[own], np.union1d(pieces[own], 0)
+        numbers = np.where(pieces, count + np.searchsorted(present, pieces), flooded[own])
+        labels[top : top + tall], count = numbers, count + len(present) - 1
     return labels
 
 

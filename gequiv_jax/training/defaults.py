@@ -92,7 +92,7 @@ def _fine_tuning(config: Config, count: int) -> Config:
         label_smoothing=0.1,
         epochs=round(min(30, max(10, 30 * (300 / count) ** 0.4))),
     )
-    return config.filled(learning_rate=rate) if config.optimizer == "adamw" else config
+    return config if config.optimizer == "sgd" else config.filled(learning_rate=rate)
 
 
 def resolve(config: Config, dataset: Dataset) -> Config:

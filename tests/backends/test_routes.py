@@ -145,6 +145,14 @@ def test_an_output_too_large_to_index_takes_the_reference(batch, tiles, always_t
     assert ("stablehlo.convolution" not in program) == tiles
 
 
+@pytest.mark.parametrize(("batch", "folded"), [(1, False), (15, True)])
+def test_volumes_whose_points_are_too_many_to_index_are_folded(batch, folded):
+    x = jax.ShapeDtypeStruct((batch, 128, 128, 128, 32), np.float32)
+    conv = functools.partial(cpu.convolve, conv=Convolution((Axis(128, 128, 3, 1),) * 3))
+    steps = jax.make_jaxpr(conv)(x, normal(3, 3, 3, 32, 32)).eqns
+    assert any(step.primitive.name == "concatenate" for step in steps) == folded
+
+
 @pytest.mark.parametrize(("count", "merged"), [(2, True), (64, False)])
 def test_vmap_merges_only_batches_that_can_be_indexed(count, merged):
     x = jax.ShapeDtypeStruct((count, 1, 512, 512, 3), np.float32)

@@ -100,6 +100,17 @@ def test_depths_give_touching_objects_back(monkeypatch, strip):
     assert objects.f1(labels * (np.arange(300)[:, None] % 3 == 0), labels) == 0
 
 
+@pytest.mark.parametrize("strip", [2**23, 1000])
+def test_objects_with_no_deep_part_are_kept_and_specks_are_not(monkeypatch, strip):
+    monkeypatch.setattr(objects, "_STRIP_PIXELS", strip)
+    labels = np.zeros((400, 20), np.int32)
+    labels[2:8, 2:8], labels[120:140, 3:9], labels[300:310, 3:9] = 1, 2, 3
+    heights = np.uint16(100 * (labels > 0))
+    heights[304:306, 5:7], heights[200:202, :2] = 65535, 100
+    found = objects.separated(heights)
+    assert objects.f1(found, labels) == 1 and ((found > 0) == (labels > 0)).all()
+
+
 def test_objects_from_masks_to_masks(tmp_path):
     random, data, run = np.random.default_rng(0), tmp_path / "data", tmp_path / "run"
     data.mkdir()

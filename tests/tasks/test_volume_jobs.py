@@ -106,9 +106,8 @@ def test_numbered_objects_in_an_npz_of_volumes(tmp_path):
     y = np.zeros((8, 14, 14, 14), np.uint8)
     for mask in y:
         for number, corner in enumerate(random.permutation(8)[:3], 1):
-            mask[
-                tuple(slice(1 + 7 * i, 6 + 7 * i) for i in np.unravel_index(corner, (2, 2, 2)))
-            ] = number
+            box = (slice(1 + 7 * i, 6 + 7 * i) for i in np.unravel_index(corner, (2, 2, 2)))
+            mask[*box] = number
     x = (100 * (y > 0) + random.uniform(20, 50, y.shape)).astype(np.float32)
     np.savez(tmp_path / "a.npz", x_train=x[:6], y_train=y[:6], x_test=x[6:], y_test=y[6:])
     places = [f"--workdir={tmp_path / 'run'}", f"--dataset={tmp_path / 'a.npz'}"]

@@ -7,6 +7,7 @@ Glossary:
     point: One product of a fast (Toom-Cook, or Winograd) algorithm. A patch and the kernel are
         both transformed to points, multiplied point by point, and decoded to a tile.
     strip: A row of tiles in one image. Strips are counted through the batch.
+    slab: The slices of a volume that make one tile along its depth.
     chunk: What one pass of a loop takes, sized for the cache: strips within a convolution, or
         images within `in_chunks`.
     lane: One of the chunks that run side by side, each on its own core.

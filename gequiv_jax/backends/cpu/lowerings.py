@@ -44,9 +44,9 @@ class Layer(NamedTuple):
     def folds_depth(self, batch: int) -> bool:
         """Whether it is a layer of volumes that is best computed as one of images."""
         axes, fans = self.conv.axes, (self.fan_in, self.fan_out)
-        return len(axes) == 3 and (
-            not self.can_tile(batch) or plans.folds_depth(axes, batch, *fans)
-        )
+        if len(axes) == 2:
+            return False
+        return not self.can_tile(batch) or plans.folds_depth(axes, batch, *fans)
 
     def input_shape(self, batch: int) -> tuple[int, ...]:
         return batch, *(axis.inputs for axis in self.conv.axes), self.fan_in
@@ -63,7 +63,9 @@ class Layer(NamedTuple):
         """Whether the loops can index a batch of this size."""
         sizes = map(math.prod, (self.input_shape(batch), self.output_shape(batch)))
         known = not jax.export.is_symbolic_dim(batch)
-        return known and all(0 < size < plans.MAX_VALUES for size in sizes)
+        # A volume's output is held at each point of its depth's algorithm, in whole tiles.
+        copies = 4 * self.conv.axes[0].taps if len(self.conv.axes) == 3 else 1
+        return known and all(0 < copies * size < plans.MAX_VALUES for size in sizes)
 
 
 def plain(x: Array, kernel: Array, layer: Layer) -> Array:

@@ -232,9 +232,8 @@ def along_depth(axes: Axes, batch: int, fan_in: int, fan_out: int) -> tuple[Algo
     for run in (1,) if depth.dilation > 1 else (1, 2, 3, 4):
         fast = algorithm(depth, run)
         slabs = math.ceil(depth.outputs / fast.tile)
-        moves = (
-            fast.rank * (MIX_COST * inputs + COPY_COST * outputs) + MIX_COST * fast.tile * outputs
-        )
+        moves = fast.rank * (MIX_COST * inputs + COPY_COST * outputs)
+        moves += fast.tile * MIX_COST * outputs
         products = fast.rank * choose(tuple(plane), batch * slabs, fan_in, fan_out).cost()
         found.append((fast, slabs, products + batch * slabs * moves * min(threads(), 2)))
     return min(found, key=lambda option: option[2])
