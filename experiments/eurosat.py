@@ -1,32 +1,35 @@
-"""Data efficiency on EuroSAT: accuracy against training-set size, for four kinds of prior."""
+"""Labels against error on EuroSAT, from scratch and from pretrained weights."""
 
-from experiments import grid, report
+from experiments import grid, protocols, report
 
+_SCRATCH = {"model": "resnet10", "width": 0.25, "augment": "crop", "optimizer": "muon"}
+_PRETRAINED = {"model": "resnet18"} | protocols.options(pretrained="timm/resnet18.a1_in1k")
 MODELS = {
-    "plain": {"strategy": "baseline"},
-    "augmented": {"strategy": "baseline", "augment": "crop,flip,rotate"},
-    "soft": {"strategy": "decay", "blocks": 5},
-    "hard": {},
+    "plain": _SCRATCH | {"strategy": "baseline"},
+    "augmented": _SCRATCH | {"strategy": "baseline", "augment": "crop,flip,rotate"},
+    "soft": _SCRATCH | {"strategy": "decay", "blocks": 4, "group": "p4m"},
+    "hard": _SCRATCH | {"group": "p4m"},
+    "pretrained": _PRETRAINED | {"group": "z2"},
+    "pretrained, orbit": _PRETRAINED | {"group": "p4m"},
 }
+SIZES = 100, 300, 2000
+# From scratch, every net sees this many examples. Fine-tuning takes the command's defaults.
+EXAMPLES = 40_000
 
 
 def main() -> None:
-    base = {"dataset": "eurosat", "model": "vgg19", "augment": "crop", "batch_size": 32}
-    base |= grid.choose({"width": 0.5}, {"width": 0.125, "image_size": 32, "optimizer": "adamw"})
-    sizes, examples = (
-        grid.choose((100, 300, 1000, 3000, 10_000), (100, 500, 2000)),
-        grid.choose(10**6, 30_000),
-    )
     settings = {
-        f"{model} {n}": base | own | {"train_size": n, "epochs": min(200, examples // n)}
-        for n in sizes
+        f"{model} {n}": {"dataset": "eurosat", "validation_fraction": 0.0, "train_size": n}
+        | own
+        | ({} if "pretrained" in model else {"epochs": EXAMPLES // n, "batch_size": 32})
+        for n in SIZES
         for model, own in MODELS.items()
     }
-    found = grid.run("eurosat", settings, seeds=grid.choose(3, 1))
-    accuracies = grid.series(found, MODELS, sizes, "accuracy")
-    rows = grid.across(accuracies, "Model", "{:,} images", 1)
-    grid.table("eurosat", rows, found, "Test accuracy, %.")
-    figure = grid.lines(accuracies, xscale="log", xlabel="training images", ylabel="accuracy (%)")
+    found = grid.run("eurosat", settings, seeds=3)
+    errors = grid.series(found, MODELS, SIZES)
+    grid.table("eurosat", grid.across(errors, "Model", "{:,} labels", 1), found, "Test error, %.")
+    figure = grid.lines(errors, xscale="log", xlabel="labelled tiles", ylabel="test error (%)")
+    figure.axes[0].set_xticks(SIZES, [f"{n:,}" for n in SIZES])
     report.picture(grid.name("eurosat"), figure)
 
 

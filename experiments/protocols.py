@@ -19,9 +19,10 @@ def singh_mnist() -> dict[str, Any]:
 
 
 def singh_cifar() -> dict[str, Any]:
-    """Reduced: an eighth of the width, 10,000 images, 4 epochs of AdamW, and no dropout."""
-    reduced = {"width": 0.125, "train_size": 10_000, "epochs": 4, "batch_size": 64}
-    reduced |= {"dropout": 0.0, "optimizer": "adamw", "learning_rate": 1e-2, "schedule": "cosine"}
+    """Reduced: 3/16 of the width, and 5 epochs of Muon on all the images, with no dropout."""
+    reduced = {"width": 3 / 16, "epochs": 5, "validation_fraction": 0.0, "dropout": 0.0}
+    reduced |= {"optimizer": "muon", "learning_rate": 1e-2, "weight_decay": 0.05}
+    reduced |= {"schedule": "cosine"}
     return RECIPES["singh_cifar"] | {"validation_fraction": 0.2} | grid.choose({}, reduced)
 
 

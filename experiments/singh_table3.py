@@ -7,6 +7,10 @@ from experiments.whitening import whitened
 ROWS = {
     "Plain": ({"group": "z2", "readout": "cohen"}, (9.44, 8.86)),
     "p4m": ({"readout": "cohen"}, (7.59, 7.04)),
+    "p4m, strides from the corner": (
+        {"readout": "cohen"} | protocols.options(centered=False),
+        (7.59, 7.04),
+    ),
     "p4m, Zernike": ({"readout": "zernike"}, (6.98, 6.45)),
     "p4m, pseudo-Zernike": ({}, (6.90, 6.40)),
     "p4m, Fourier-Mellin": ({"readout": "fourier_mellin"}, (7.02, 6.52)),
@@ -24,6 +28,7 @@ def main() -> None:
     rows = [
         {
             "Model": label,
+            "Parameters": f"{r[0].get('parameters', 0):,}",
             "Error, %": grid.spread(grid.values(r)),
             "Published": published[label],
         }
