@@ -13,15 +13,15 @@ MODELS = {
     "pretrained, orbit": _PRETRAINED | {"group": "p4m"},
 }
 SIZES = 100, 300, 2000
-# From scratch, every net sees this many examples. Fine-tuning takes the command's defaults.
-EXAMPLES = 40_000
 
 
 def main() -> None:
+    # From scratch, every net sees this many examples. Fine-tuning takes the command's defaults.
+    examples = grid.choose(10**6, 40_000)
     settings = {
         f"{model} {n}": {"dataset": "eurosat", "validation_fraction": 0.0, "train_size": n}
         | own
-        | ({} if "pretrained" in model else {"epochs": EXAMPLES // n, "batch_size": 32})
+        | ({} if "pretrained" in model else {"epochs": examples // n, "batch_size": 32})
         for n in SIZES
         for model, own in MODELS.items()
     }

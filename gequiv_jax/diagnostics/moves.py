@@ -8,7 +8,7 @@ import numpy as np
 from gequiv_jax import shapes
 from gequiv_jax.groups import AxialGroup, CubeGroup
 from gequiv_jax.groups.group import MAX_ROTATIONS, Group
-from gequiv_jax.ops.vectors import representation
+from gequiv_jax.ops.vectors import VectorKind, representation
 
 Kind = Literal["image", "features", "vectors", "axes", "invariant"]
 
@@ -86,7 +86,8 @@ def channel_moves(
     merged into the channels, and may belong to a larger or smaller group.
     """
     yield y
-    rank, kinds = y.ndim - 1, ("vectors", "axes") if group.dims == 2 else ("vectors",)
+    rank = y.ndim - 1
+    kinds: list[VectorKind] = ["vectors", "axes"] if group.dims == 2 else ["vectors"]
     for kind in kinds if _component_axis(y, rank, group.dims) else ():
         yield Layout(kind, rank, False).move_channels(y, element, group)
     merged = rank not in (2, group.dims + 2) or y.shape[-2] == 1

@@ -110,7 +110,9 @@ def in_rounds(
 
     if rounds == lanes == 1:
         y, dw = fences.apart(lambda: chunk(jnp.int32(0)))
-        return y if into is None else lax.dynamic_update_slice_in_dim(into, y, top, 0), dw
+        if y is not None and into is not None:
+            y = lax.dynamic_update_slice_in_dim(into, y, top, 0)
+        return y, dw
     y = jnp.full(output_shape(sizes), ready) if output and into is None else into
     dw = jax.tree.map(lambda a: jnp.full_like(a, ready), None if cotangent is None else prepared)
     return lax.fori_loop(0, rounds, accumulate, (y, dw))

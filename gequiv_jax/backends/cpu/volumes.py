@@ -53,7 +53,7 @@ def correlate(
         return jax.vmap(tiled.preparer(sizes))(points)
 
     def encode(volumes: Array, windows: Windows, matrix: np.ndarray, point: Array) -> Array:
-        flat, strips = lax.collapse(volumes, 2, 4), jnp.arange(sizes[1], dtype=jnp.int32)
+        flat, strips = lax.collapse(volumes, 2, 4), jnp.arange(len(x) * slabs, dtype=jnp.int32)
         slices = transforms.encode_rows(flat, windows, matrix, strips, point[None])
         return slices.reshape(-1, *volumes.shape[2:])
 
@@ -69,6 +69,6 @@ def correlate(
 
     y, change = tiled.with_prepared(run, prepare, kernel, cotangent is not None)
     if y is not None:
-        firsts = np.arange(sizes[1]).reshape(len(x), slabs) * plans.choose(*sizes).height
+        firsts = np.arange(len(x) * slabs).reshape(-1, slabs) * plans.choose(*sizes).height
         y = transforms.decode_depth(y, depth.decode, firsts, axes[0].outputs, axes[1].outputs)
     return y, change
