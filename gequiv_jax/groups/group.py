@@ -1,6 +1,7 @@
 """Groups of rotations and mirrors as small hashable values."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -117,7 +118,7 @@ class Group:
 
     def move_pixels(self, x: Any, element: int, first: int) -> Any:
         """Moves the spatial axes from `first` on by a grid element, in NumPy or in JAX."""
-        matrix, first = self.matrices[element].round(), first % x.ndim
+        matrix, first = _matrices(self)[element].round(), first % x.ndim
         axes = list(range(x.ndim))
         axes[first : first + self.dims] = (first + np.abs(matrix).argmax(1)).tolist()
         flips = (slice(None, None, int(sign)) for sign in matrix.sum(1))
@@ -141,6 +142,12 @@ class Group:
         if not self.contains(subgroup):
             raise ValueError(f"Expected a subgroup of {self}, got {subgroup}.")
         return self.numbers(subgroup.matrices)
+
+
+@functools.lru_cache(maxsize=64)
+def _matrices(group: Group) -> np.ndarray:
+    """Kept for `move_pixels`, which needs one of them at a time."""
+    return group.matrices
 
 
 GroupLike = Group | str

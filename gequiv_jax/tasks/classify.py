@@ -56,15 +56,18 @@ class Classify(Task):
     half the commonest's. Going all the way costs much plain error for little balanced error.
     """
 
+    def _counts(self, targets: np.ndarray) -> np.ndarray:
+        """The examples of each class, and 1 for a class with none."""
+        return np.bincount(targets, minlength=len(self.classes)).clip(min=1)
+
     def fit(self, targets: np.ndarray, settings: Mapping[str, Any]) -> dict[str, Any]:
-        counts = np.bincount(targets, minlength=len(self.classes)).clip(min=1)
+        counts = self._counts(targets)
         shares = np.sqrt(np.minimum(1, 2 * counts / counts.max()))
         uneven = settings["balance"] and shares.min() < 1
         return {"shares": (shares / shares.sum()).tolist()} if uneven else {}
 
     def best_constant(self, targets: np.ndarray) -> np.ndarray:
-        counts = np.bincount(targets, minlength=len(self.classes)).clip(min=1)
-        logits: np.ndarray = np.log(counts / self.facts.get("shares", 1))
+        logits: np.ndarray = np.log(self._counts(targets) / self.facts.get("shares", 1))
         return logits - logits.mean()
 
     def loss(self, settings: Mapping[str, Any]) -> Loss:

@@ -64,7 +64,7 @@ class Layer(NamedTuple):
         sizes = map(math.prod, (self.input_shape(batch), self.output_shape(batch)))
         known = not jax.export.is_symbolic_dim(batch)
         # A volume's output is held at each point of its depth's algorithm, in whole tiles.
-        copies = 4 * self.conv.axes[0].taps if len(self.conv.axes) == 3 else 1
+        copies = plans.MAX_RUN * self.conv.axes[0].taps if len(self.conv.axes) == 3 else 1
         return known and all(0 < copies * size < plans.MAX_VALUES for size in sizes)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from gequiv_jax.backends.convolution import Axes, Convolution
+from gequiv_jax.backends.convolution import Axes, Axis, Convolution
 from gequiv_jax.backends.cpu.algorithms import Algorithm, algorithm
 from gequiv_jax.backends.cpu.windows import Grid
 from gequiv_jax.backends.irreps import MAX_ORDER, blocks
@@ -19,6 +19,8 @@ MAX_VALUES = 2**30
 CHUNK_VALUES = 400_000
 # A chunk with fewer values than this does not repay a thread of its own.
 LANE_VALUES = 100_000
+# The most outputs that a tile has along one phase of an axis.
+MAX_RUN = 4
 # Each thread's chunk is compiled apart.
 MAX_THREADS = 8
 # A transformed kernel of more values than this is made in parts, each for about this many tiles.
@@ -200,10 +202,15 @@ def xla_is_faster_backwards(axes: Axes, fan_in: int, fan_out: int) -> bool:
     return fits and fan_out >= 32 and not gradients_share_tiles(fan_in, fan_out)
 
 
+def _runs(*axes: Axis) -> range:
+    """The lengths of tile that all these axes allow. A dilated kernel has no fast algorithm."""
+    return range(1, 2 if any(axis.dilation > 1 for axis in axes) else MAX_RUN + 1)
+
+
 def candidates(axes: Axes, batch: int, fan_in: int, fan_out: int) -> list[Plan]:
     """Every size of tile, with and without transforms."""
     found = []
-    for run in (1,) if any(axis.dilation > 1 for axis in axes) else (1, 2, 3, 4):
+    for run in _runs(*axes):
         rows, columns = (algorithm(axis, run) for axis in axes)
         tiles = math.ceil(axes[0].outputs / rows.tile), math.ceil(axes[1].outputs / columns.tile)
         found += [Plan(rows, columns, t, tiles, batch, fan_in, fan_out) for t in (False, True)]
@@ -229,7 +236,7 @@ def along_depth(axes: Axes, batch: int, fan_in: int, fan_out: int) -> tuple[Algo
     inputs = fan_in * math.prod(axis.inputs for axis in plane)
     outputs = fan_out * math.prod(axis.outputs for axis in plane)
     found = []
-    for run in (1,) if depth.dilation > 1 else (1, 2, 3, 4):
+    for run in _runs(depth):
         fast = algorithm(depth, run)
         slabs = math.ceil(depth.outputs / fast.tile)
         moves = fast.rank * (MIX_COST * inputs + COPY_COST * outputs)
