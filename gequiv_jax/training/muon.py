@@ -1,5 +1,7 @@
 """Jordan et al.'s Muon, for the kernels of group convolutions."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -27,14 +29,26 @@ def _orthogonal(kernel: Array, group: Group) -> Array:
             copy = ops.expand_kernel(copy.reshape(*size, group.order, -1, copy.shape[-1]), group)
         return lax.collapse(copy, 0, -1)
 
-    def iterate(_: int, x: Array) -> Array:
-        (a, b, c), whole = _POLYNOMIAL, stack(x, kernel.shape[: group.dims])
-        gram = whole.T @ x
-        return a * x + whole @ (b * gram + c * stack(gram, (1,) * group.dims) @ gram)
+    # The Gram matrix's rounding grows 200,000-fold, which only full precision can bear.
+    product = functools.partial(jnp.matmul, precision="highest")
+
+    # Each step multiplies x by a polynomial of its Gram matrix, which is far smaller than x. So
+    # the steps act on that matrix, and gather their factors for one last product.
+    def iterate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (a, b, c), (gram, factor), point = _POLYNOMIAL, state, (1,) * group.dims
+        rest = stack(b * gram + c * product(stack(gram, point), gram), point)
+
+        def times(matrix: Array) -> Array:
+            return a * matrix + product(rest, matrix)
+
+        return times(times(gram)), times(factor)
 
     size = jnp.linalg.norm(kernel) * (group.order**0.5 if lifted else 1)
     x = lax.collapse(kernel, 0, -1) / (size + 1e-12)
-    return lax.fori_loop(0, _ITERATIONS, iterate, x).reshape(kernel.shape)
+    whole = stack(x, kernel.shape[: group.dims])
+    gram = product(whole.T, x)
+    _, factor = lax.fori_loop(0, _ITERATIONS, iterate, (gram, jnp.eye(*gram.shape, dtype=x.dtype)))
+    return product(whole, factor).reshape(kernel.shape)
 
 
 def direction(group: Group, momentum: float) -> optax.GradientTransformation:
