@@ -63,7 +63,7 @@ def _evaluate(workdir: str, **given: Any) -> int:
 
 def _predict(workdir: str, input: list[str], output: str, **given: Any) -> int:
     count = training.predict_files(workdir, input, output, **given)
-    print(f"Wrote {count:,} predictions to {output}")
+    print(f"Wrote the predictions for {count:,} image{'s' * (count != 1)} to {output}")
     return 0
 
 
