@@ -65,20 +65,22 @@ class Strategy(NamedTuple):
         penalty_weight: The default lambda.
         penalty: `(prior, variables, images, intermediates)` to a number.
         curvature: For a penalty that is a squared distance, its second derivative, given G.
+        of_kernels: Whether the penalty reads the kernels alone, and no image.
     """
 
     tying: Literal["free", "start_hard", "residue"] | None = None
     penalty_weight: float = 0.0
     penalty: Callable[..., Array] | None = None
     curvature: Callable[[int], float] | None = None
+    of_kernels: bool = False
 
 
 STRATEGIES = {
     "baseline": Strategy(),
     "hard": Strategy(),
-    "decay": Strategy("free", 0.1, _of_kernels(weights.decay), lambda order: 2 * order),
-    "align": Strategy("free", 1.0, _of_kernels(weights.align)),
-    "comp": Strategy("residue", 1.0, _of_kernels(_least_residue), lambda _: 2),
+    "decay": Strategy("free", 0.1, _of_kernels(weights.decay), lambda order: 2 * order, True),
+    "align": Strategy("free", 1.0, _of_kernels(weights.align), None, True),
+    "comp": Strategy("residue", 1.0, _of_kernels(_least_residue), lambda _: 2, True),
     "fixed": Strategy("start_hard", 0.001, _fixed),
     "learn": Strategy("start_hard", 0.01, _learn),
 }

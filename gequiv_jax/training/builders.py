@@ -13,10 +13,11 @@ from jax import Array
 from gequiv_jax import data, fields, models, nn
 from gequiv_jax.data.crops import MOVES
 from gequiv_jax.models.catalogue import RUNTIME_FIELDS, TARGET_FIELDS, entry
+from gequiv_jax.regularizers import Prior
 from gequiv_jax.runs.config import Config
 from gequiv_jax.runs.description import Description
 from gequiv_jax.training import starts
-from gequiv_jax.training.optimizers import make_optimizer
+from gequiv_jax.training.optimizers import decouples, make_optimizer
 from gequiv_jax.training.step import AXIS, Penalty, State, make_train_step
 
 _MODEL_SETTINGS = [
@@ -102,10 +103,14 @@ def make_trainer(
     def prepare(key: Array, images: Array) -> Array:
         return data.augment(key, preprocessing.normalize(images), kinds, AXIS)
 
+    def penalty(prior: Prior) -> Penalty:
+        logged = Penalty(prior.weight, lambda *arguments: jax.lax.stop_gradient(prior(*arguments)))
+        return logged if decouples(config, prior) else Penalty(prior.weight, prior)
+
     step = make_train_step(
         model,
         optimizer,
-        {prior.strategy: Penalty(prior.weight, prior)} if prior else {},
+        {prior.strategy: penalty(prior)} if prior else {},
         loss=task.loss(config.settings()),
         prepare=prepare,
         seed=config.seed or 0,

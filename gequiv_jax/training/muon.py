@@ -1,6 +1,7 @@
 """Jordan et al.'s Muon, for the kernels of group convolutions."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array, lax
 
 from gequiv_jax import ops
 from gequiv_jax.groups import Group
+from gequiv_jax.regularizers import Prior
 
 # A step moves each output's weights, whose length is about 1, by this multiple of the rate.
 RATE = 10
@@ -61,3 +63,22 @@ def direction(group: Group, momentum: float) -> optax.GradientTransformation:
         },
         lambda params: jax.tree.map(lambda w: "muon" if w.ndim > 3 else "adam", params),
     )
+
+
+def pull(prior: Prior, schedule: optax.Schedule, momentum: float) -> optax.GradientTransformation:
+    """Adds plain descent on a penalty of the kernels, as AdamW adds its decay.
+
+    A step of Muon has a fixed length. Given the penalty's gradient, it would spend that on undoing
+    its own last steps, and learn less than with either no prior or a hard one.
+    """
+    # As far as SGD with this momentum would go, so that a weight means about the same for both.
+    wanted = prior.weight * RATE / (1 - momentum)
+
+    def add(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        value, gradient = jax.value_and_grad(lambda p: prior({"params": p}, jnp.zeros(())))(params)
+        # This would take a squared distance to zero in one step, so more would overshoot.
+        most = 2 * value / (schedule(state.count) * optax.tree.norm(gradient, squared=True) + 1e-30)
+        pulled = optax.tree.add_scale(updates, jnp.minimum(wanted, most), gradient)
+        return pulled, state._replace(count=state.count + 1)
+
+    return optax.GradientTransformation(optax.scale_by_schedule(schedule).init, add)

@@ -11,6 +11,7 @@ from flax import traverse_util
 
 from gequiv_jax import groups
 from gequiv_jax.regularizers import Prior
+from gequiv_jax.regularizers.priors import STRATEGIES
 from gequiv_jax.runs.config import Config
 from gequiv_jax.training import muon
 
@@ -27,6 +28,11 @@ def make_schedule(config: Config, ends: Sequence[int]) -> optax.Schedule:
 
     cycles = [cycle(end - start) for start, end in itertools.pairwise((0, *ends))]
     return optax.join_schedules(cycles, list(ends[:-1]))
+
+
+def decouples(config: Config, prior: Prior) -> bool:
+    """Whether the optimiser itself descends on the prior, which the gradients must then omit."""
+    return config.optimizer == "muon" and STRATEGIES[prior.strategy].of_kernels
 
 
 def make_optimizer(
@@ -56,6 +62,8 @@ def make_optimizer(
         adam = config.optimizer == "adamw"
         direction = optax.scale_by_adam(momentum) if adam else muon.direction(group, momentum)
         steps = [direction, optax.add_decayed_weights(decay, mask)]
+        if prior and decouples(config, prior):
+            steps.append(muon.pull(prior, schedule, momentum))
         steps.append(optax.scale_by_learning_rate(schedule))
     return optax.chain(*steps, optax.stateless(slowed))
 

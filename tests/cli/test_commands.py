@@ -44,10 +44,15 @@ def test_flagfile_training_then_prediction_with_the_users_labels(tmp_path, capsy
     assert read_csv(tmp_path / "out.csv")[0]["label"] == "70"
 
 
-@pytest.mark.parametrize(("model", "strategy"), [("vgg19", "comp"), ("resnet18", "decay")])
-def test_a_prior_trains_on_any_model_at_any_weight(shapes_folder, tmp_path, model, strategy, xla):
+@pytest.mark.parametrize(
+    ("model", "strategy", "optimizer"),
+    [("vgg19", "comp", "sgd"), ("resnet18", "decay", "sgd"), ("resnet18", "decay", "muon")],
+)
+def test_a_prior_trains_on_any_model_at_any_weight(
+    shapes_folder, tmp_path, model, strategy, optimizer, xla
+):
     settings = {"model": model, "strategy": strategy, "blocks": 2, "width": 1 / 16, "epochs": 15}
-    settings |= {"penalty_weight": 1e4, "optimizer": "sgd", "batch_size": 17, "dropout": 0.0}
+    settings |= {"penalty_weight": 1e4, "optimizer": optimizer, "batch_size": 17, "dropout": 0.0}
     settings |= {"dataset": shapes_folder, "workdir": tmp_path, "augment": "none"}
     if model == "resnet18":  # free kernels start far from a stack, and momentum rings for a while
         settings |= {"model_options": '{"depths": [2, 1]}', "epochs": 45}

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -87,3 +88,30 @@ def test_muon_follows_the_polar_factor_of_the_stack_and_leaves_the_rest_to_adamw
     whole, theirs = matrix(params["conv"]["kernel"]), optax.contrib.scale_by_muon()
     expected = theirs.update(whole, theirs.init(whole))[0]
     assert_close(matrix(-found["muon"]["conv"]["kernel"]), expected, 1e-4)
+
+
+def after_pulls(strategy, weight, steps):
+    """A plain kernel, and what Muon makes of it when the loss has no gradient."""
+    model, images = nn.Sequential([nn.Conv(8, (3, 3), use_bias=False)]), normal(1, 5, 5, 2)
+    prior = gx.regularizers.Prior.on(model, images, strategy, "layers_0", weight=weight)
+    optimizer = optimizers.make_optimizer(config(optimizer="muon", weight_decay=0.0), [10], prior)
+    start = params = {"layers_0": {"kernel": normal(3, 3, 2, 8)}}
+    state, update = optimizer.init(params), jax.jit(optimizer.update)
+    for _ in range(steps):
+        updates, state = update(optax.tree.zeros_like(params), state, params)
+        params = optax.apply_updates(params, updates)
+    return start["layers_0"]["kernel"], params["layers_0"]["kernel"]
+
+
+# The share is rate 0.1, times 10, over 1 - 0.8, times the weight and the curvature, or at most 1.
+@pytest.mark.parametrize(
+    ("strategy", "weight", "share"), [("decay", 0.01, 0.4), ("comp", 0.01, 0.1), ("decay", 1e6, 1)]
+)
+def test_muon_pulls_a_kernel_towards_its_stack_and_never_past_it(strategy, weight, share):
+    before, after = after_pulls(strategy, weight, 1)
+    assert_close(after, before + share * (gx.regularizers.project(before, lifting=True) - before))
+
+
+def test_muon_is_stable_at_any_weight_of_align():
+    before, after = (gx.regularizers.align(k, lifting=True) for k in after_pulls("align", 1e6, 40))
+    assert after < 1e-3 < 10 < before
