@@ -62,18 +62,13 @@ def measure(name: str, labels: int, side: str, seed: int) -> runs.Record:
         return found | {"invariance_error": change}
 
 
-def main(_: list[str]) -> None:
-    cases = [(name, labels) for name, (*_, counts) in SETS.items() for labels in counts]
-    found: grid.Found = {}
-    for seed, (name, labels), side in itertools.product(range(grid.SEEDS.value or 3), cases, SIDES):
-        label, settings = (
-            f"{name} {labels} {side}",
-            {"set": name, "labels": labels, "side": side, "seed": seed},
-        )
-        if record := grid.once(
-            "finetuning", label, settings, lambda s=settings: measure(*s.values())
-        ):
-            found.setdefault(label, []).append(record)
+def main() -> None:
+    settings = {
+        f"{name} {labels} {side}": {"set": name, "labels": labels, "side": side}
+        for name, (*_, counts) in SETS.items()
+        for labels, side in itertools.product(counts, SIDES)
+    }
+    found = grid.repeated("finetuning", settings, 3, lambda own: measure(*own.values()))
     rows = []
     for label, records in found.items():
         name, labels, side = label.split()
@@ -89,4 +84,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    app.run(lambda _: main())

@@ -16,7 +16,7 @@ from experiments.runs import Record, Settings
 from gequiv_jax.cli import process
 
 _PROTOCOL = flags.DEFINE_enum("protocol", "reduced", ["reduced", "full"], "full is the paper's")
-SEEDS = flags.DEFINE_integer("seeds", None, "replaces the protocol's number of seeds", 1)
+_SEEDS = flags.DEFINE_integer("seeds", None, "replaces the number of seeds to train", 1)
 _SET = flags.DEFINE_string("set", "{}", "settings that replace the protocol's, as JSON")
 _ONLY = flags.DEFINE_multi_string(
     "only", [], "train only the rows whose label matches this pattern"
@@ -36,38 +36,43 @@ def name(script: str) -> str:
     return f"{script}_{_PROTOCOL.value}"
 
 
-def _settings(settings: Settings, seed: int) -> Settings:
-    return {**settings, **json.loads(_SET.value), "seed": seed}
+def _changed(settings: Settings) -> Settings:
+    return {**settings, **json.loads(_SET.value)}
 
 
 def train(settings: Settings, seed: int, **options: Any) -> tuple[Record, Path]:
     """`runs.train`, with the settings that the flags replace."""
-    return runs.train(_settings(settings, seed), **options)
+    return runs.train({**_changed(settings), "seed": seed}, **options)
 
 
-def once(
-    table: str, label: str, settings: Settings, measure: Callable[[], Record]
-) -> Record | None:
-    """A run's published record; or, unless `--only` leaves it out, a new one, published now."""
-    record = next((r for r in report.published(table) if r["settings"] == settings), None)
-    if record is None and any(re.search(pattern, label) for pattern in _ONLY.value or [""]):
-        record = {"row": label, "settings": settings, **measure(), "on": report.hardware()}
-        report.publish(table, record)
-        print({k: v for k, v in record.items() if k != "settings"}, flush=True)
-    return record
+def repeated(
+    table: str, rows: Mapping[str, Settings], seeds: int, measure: Callable[[Settings], Record]
+) -> Found:
+    """Each row's records, one for each seed.
+
+    All published runs count, whatever `--seeds` and `--only` say. Those choose among the missing
+    ones, each of which is published as it ends.
+    """
+    published, wanted = report.published(table), _SEEDS.value or seeds
+    known = max((record["settings"]["seed"] + 1 for record in published), default=0)
+    found: Found = {label: [] for label in rows}
+    for seed, (label, own) in itertools.product(range(max(wanted, known)), rows.items()):
+        settings = {**own, "seed": seed}
+        if record := next((r for r in published if r["settings"] == settings), None):
+            found[label].append(record)
+        elif seed < wanted and any(re.search(pattern, label) for pattern in _ONLY.value or [""]):
+            figures = measure(settings)
+            record = {"row": label, "settings": settings, **figures, "on": report.hardware()}
+            report.publish(table, record)
+            print({k: v for k, v in record.items() if k != "settings"}, flush=True)
+            found[label].append(record)
+    return {label: records for label, records in found.items() if records}
 
 
 def run(script: str, rows: Mapping[str, Settings], seeds: int, **options: Any) -> Found:
-    """The records of each row's seeds, each run `once`. `options` go to `runs.train`."""
-    found: Found = {label: [] for label in rows}
-    for seed, (label, own) in itertools.product(range(SEEDS.value or seeds), rows.items()):
-
-        def measure(own: Settings = own, seed: int = seed) -> Record:
-            return train(own, seed, **options)[0]
-
-        if record := once(name(script), label, _settings(own, seed), measure):
-            found[label].append(record)
-    return {label: records for label, records in found.items() if records}
+    """`repeated` runs of training. `options` go to `runs.train`."""
+    changed = {label: _changed(own) for label, own in rows.items()}
+    return repeated(name(script), changed, seeds, lambda own: runs.train(own, **options)[0])
 
 
 def values(records: Sequence[Record], figure: str = "error") -> np.ndarray:
@@ -111,9 +116,10 @@ def hardware(found: Found) -> str:
 
 def table(script: str, rows: Sequence[Record], found: Found, caption: str) -> None:
     """Writes a table whose caption gives the protocol and the number of seeds."""
-    seeds = max(map(len, found.values()))
+    least, most = min(map(len, found.values())), max(map(len, found.values()))
+    seeds = f"{least} to " * (least < most) + f"{most} seed{'s' * (most > 1)}"
     changed = f", changed by {_SET.value}" * (_SET.value != "{}")
-    protocol = f"{_PROTOCOL.value.capitalize()} protocol{changed}; {seeds} seed{'s' * (seeds > 1)}."
+    protocol = f"{_PROTOCOL.value.capitalize()} protocol{changed}; {seeds}."
     report.table(name(script), rows, f"{caption} {protocol}", hardware(found))
 
 
@@ -121,10 +127,9 @@ def lines(curves: Series, axes: Any = None, **labels: Any) -> Figure:
     """Plots each series' mean and deviation over seeds. `labels` go to `Axes.set`."""
     axes = axes or Figure(figsize=(6, 3.8), layout="constrained").subplots()
     for label, points in curves.items():
-        means, deviations = (
-            np.array([(v.mean(), v.std()) for v in points.values()]).reshape(-1, 2).T
-        )
-        axes.errorbar(list(points), means, deviations, marker="o", capsize=3, label=label)
+        if points:
+            means, deviations = np.array([(v.mean(), v.std()) for v in points.values()]).T
+            axes.errorbar(list(points), means, deviations, marker="o", capsize=3, label=label)
     axes.set(**labels)
     axes.grid(alpha=0.3)
     axes.legend(fontsize=8)

@@ -30,17 +30,12 @@ def measure(name: str, score: str, group: str, seed: int) -> runs.Record:
     return {score: round(summary[f"test_{score}"], 4), "parameters": summary["parameters"]} | timing
 
 
-def main(_: list[str]) -> None:
+def main() -> None:
     rows, found = [], {}
     for name, score, group, seeds in ROWS:
-        label, records = f"{name} {group}", []
-        for seed in range(grid.SEEDS.value or seeds):
-            settings = {"set": name, "score": score, "group": group, "seed": seed}
-            records += [
-                grid.once("volumes", label, settings, lambda s=settings: measure(*s.values()))
-            ]
-        if records := list(filter(None, records)):
-            found[label] = records
+        label, own = f"{name} {group}", {"set": name, "score": score, "group": group}
+        found |= grid.repeated("volumes", {label: own}, seeds, lambda own: measure(*own.values()))
+        if records := found.get(label):
             row = {"Set": name, "Group": f"`{group}`", "Seeds": len(records)}
             row["Parameters"] = f"{records[0]['parameters']:,}"
             scores = grid.spread(grid.values(records, score), 3)
@@ -51,4 +46,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    app.run(lambda _: main())
