@@ -7,7 +7,7 @@ from gequiv_jax.diagnostics import plots
 
 def main() -> None:
     for strategy in "baseline", "decay":
-        run = gx.load(grid.train(protocols.castro() | {"strategy": strategy}, 0)[1])
+        run = gx.load(grid.train(protocols.castro() | protocols.prior(strategy), 0)[1])
         shape, count = (
             run.preprocessing.shape,
             run.variables["params"]["conv1_1"]["kernel"].shape[-1],

@@ -13,7 +13,7 @@ def main() -> None:
     counts = grid.choose((2, 3, 4, 5), (2, 4))
     settings = {"baseline": base | {"strategy": "baseline", "blocks": 2}}
     settings |= {
-        f"{s} {n}": base | {"strategy": s, "blocks": n} for s in STRATEGIES for n in counts
+        f"{s} {n}": base | protocols.prior(s) | {"blocks": n} for s in STRATEGIES for n in counts
     }
     found = grid.run(script, settings, seeds=grid.choose(5, 3))
     baseline = {f"baseline {n}": found["baseline"] for n in counts if "baseline" in found}

@@ -1,4 +1,4 @@
-"""Castro et al.'s Table I: test accuracy of each strategy, at its default lambda."""
+"""Castro et al.'s Table I: test accuracy of each strategy, at the best lambda of the search."""
 
 from absl import flags
 
@@ -23,15 +23,15 @@ def main() -> None:
         for strategy, accuracy in zip(STRATEGIES, accuracies, strict=True):
             if dataset in _DATASETS.value:
                 label = f"{dataset}, {blocks} blocks, {strategy}"
-                settings[label] = protocols.castro(dataset) | {
-                    "strategy": strategy,
-                    "blocks": blocks,
-                }
+                settings[label] = (
+                    protocols.castro(dataset) | protocols.prior(strategy) | {"blocks": blocks}
+                )
                 published[label] = f"{accuracy:.2f}"
     found = grid.run("castro_table1", settings, seeds=grid.choose(5, 3))
     rows = [
         {
             "Data, strategy": label,
+            "λ": records[0]["settings"].get("penalty_weight", ""),
             "Top-1, %": grid.spread(grid.values(records, "accuracy")),
             "Top-5, %": grid.spread(grid.values(records, "top5_accuracy")),
             "Measure": grid.spread(grid.values(records, "equivariance_measure"), 3),

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from experiments import grid
+import numpy as np
+
+from experiments import grid, report
 from gequiv_jax.training import RECIPES
 
 
@@ -27,8 +29,22 @@ def singh_cifar() -> dict[str, Any]:
 
 
 def castro(dataset: str = "cifar10") -> dict[str, Any]:
-    """Reduced: an eighth of the width, 10,000 images of the first 40,000, and 8 epochs."""
-    reduced = {"width": 0.125, "train_size": 10_000, "epochs": 8, "batch_size": 64, "dropout": 0.1}
-    reduced |= {"validation_fraction": 0.2}
+    """Reduced: a quarter of the width, and 9 epochs of Muon with no dropout.
+
+    A tenth of the images then validate in every run, so the search's runs serve Table I too.
+    """
+    reduced = {"width": 0.25, "epochs": 9, "validation_fraction": 0.1, "dropout": 0.0}
+    reduced |= {"optimizer": "muon", "learning_rate": 5e-3}
     own = {"dataset": dataset, "augment": "none" if dataset == "svhn" else "crop,flip"}
     return RECIPES["castro_cifar"] | own | grid.choose({}, reduced)
+
+
+def prior(strategy: str) -> dict[str, Any]:
+    """A strategy, at the lambda with the least validation error in the published search, if any."""
+    errors: dict[float, list[float]] = {}
+    for record in report.published(grid.name("castro_figure4")):
+        own = record["settings"]
+        if own["strategy"] == strategy and "penalty_weight" in own:
+            errors.setdefault(own["penalty_weight"], []).append(record.get("error", 1))
+    best = {"penalty_weight": min(errors, key=lambda w: np.mean(errors[w]))} if errors else {}
+    return {"strategy": strategy} | best

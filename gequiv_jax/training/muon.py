@@ -49,7 +49,8 @@ def _orthogonal(kernel: Array, group: Group) -> Array:
     x = lax.collapse(kernel, 0, -1) / (size + 1e-12)
     whole = stack(x, kernel.shape[: group.dims])
     gram = product(whole.T, x)
-    _, factor = lax.fori_loop(0, _ITERATIONS, iterate, (gram, jnp.eye(*gram.shape, dtype=x.dtype)))
+    identity = jnp.eye(len(gram), x.shape[-1], dtype=x.dtype)
+    _, factor = lax.fori_loop(0, _ITERATIONS, iterate, (gram, identity))
     return product(whole, factor).reshape(kernel.shape)
 
 
@@ -68,8 +69,7 @@ def direction(group: Group, momentum: float) -> optax.GradientTransformation:
 def pull(prior: Prior, schedule: optax.Schedule, momentum: float) -> optax.GradientTransformation:
     """Adds plain descent on a penalty of the kernels, as AdamW adds its decay.
 
-    A step of Muon has a fixed length. Given the penalty's gradient, it would spend that on undoing
-    its own last steps, and learn less than with either no prior or a hard one.
+    A step of Muon has a fixed length, so inside it a strong penalty would crowd out the loss.
     """
     # As far as SGD with this momentum would go, so that a weight means about the same for both.
     wanted = prior.weight * RATE / (1 - momentum)

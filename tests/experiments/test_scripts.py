@@ -1,6 +1,7 @@
 import importlib
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from absl import flags
 from absl.testing import flagsaver
 
 import gequiv_jax as gx
-from experiments import grid, report, runs
+from experiments import grid, protocols, report, runs
 from experiments.speed import timing
 from experiments.whitening import whitened
 from gequiv_jax.data import digits
@@ -17,6 +18,7 @@ from gequiv_jax.runs.config import USUAL
 from gequiv_jax.training import builders
 from tests.support import assert_close, shape_image
 
+RESULTS = Path(report.__file__).with_name("results")
 TABLES = "singh_table2 singh_table3 castro_figure4 castro_table1 castro_figures5_6 rotmnist eurosat"
 TABLES += " singh_figure2 readouts"
 SCRIPTS = {name: importlib.import_module(f"experiments.{name}") for name in TABLES.split()}
@@ -32,14 +34,14 @@ def workdir(tmp_path):
 @pytest.mark.parametrize("protocol", ["reduced", "full"])
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_every_row_is_a_valid_model_and_reaches_the_table(name, protocol, tmp_path, monkeypatch):
-    def train(settings, seed, **_):
+    def train(settings, **_):
         builders.model_spec(gx.training.Config(**settings).filled(**USUAL))
         figures = "error top5_error shifted_error train_seconds equivariance_measure"
         names = *figures.split(), "equivariance_measure_noise"
-        return dict.fromkeys(names, (0.4, 0.6)[seed]), tmp_path
+        return dict.fromkeys(names, (0.4, 0.6)[settings["seed"]]), tmp_path
 
     (tmp_path / "metrics.jsonl").write_text('{"epoch": 1, "train_loss": 1}')
-    monkeypatch.setattr(grid, "train", train)
+    monkeypatch.setattr(runs, "train", train)
     monkeypatch.setattr(report, "published", lambda _: [])
     with flagsaver.flagsaver(protocol=protocol, seeds=2):
         SCRIPTS[name].main()
@@ -65,7 +67,7 @@ def test_table_one_trains_on_small_sins_files_and_keeps_finished_runs(tmp_path, 
     logits = gx.load(summary.parent)(images)
     best, five = 100 * np.mean([logits.argmax(1) == labels, logits.argmin(1) != labels], 1)
     row = (tmp_path / "castro_table1_reduced.md").read_text().splitlines()[2]
-    assert row == f"| sins10, 4 blocks, hard | {best:.2f} | {five:.2f} | 1.000 | 93.86 |"
+    assert row == f"| sins10, 4 blocks, hard |  | {best:.2f} | {five:.2f} | 1.000 | 93.86 |"
 
 
 def test_published_runs_are_skipped_and_new_ones_published_at_once(tmp_path, monkeypatch):
@@ -82,6 +84,26 @@ def test_published_runs_are_skipped_and_new_ones_published_at_once(tmp_path, mon
         found = grid.run("x", {"a": {"epochs": 1}, "b": {"epochs": 2}}, 2)
     assert len(trained) == 4
     assert [[r["error"] for r in found[label]] for label in "ab"] == [[0, 2], [1, 3]]
+    with flagsaver.flagsaver(seeds=1):
+        assert grid.run("x", {"a": {"epochs": 1}}, 2) == {"a": found["a"]}
+
+
+@pytest.mark.parametrize("results", sorted(RESULTS.glob("*.jsonl")), ids=lambda path: path.stem)
+def test_the_manual_shows_every_published_run(results, tmp_path):
+    name, _, protocol = re.sub("_(full|reduced)$", r" \1", results.stem).partition(" ")
+    with flagsaver.flagsaver(protocol=protocol or "full", only=["^$"]):
+        importlib.import_module(f"experiments.{name}").main()
+    table = (tmp_path / f"{results.stem}.md").read_text()
+    assert table in (RESULTS.parents[1] / "docs/results.md").read_text()
+
+
+def test_a_prior_takes_the_lambda_with_the_least_mean_error(monkeypatch):
+    found = [("decay", 1, 0.1), ("decay", 1, 0.5), ("decay", 2, 0.2), ("align", 3, 0.0)]
+    records = [{"settings": {"strategy": s, "penalty_weight": w}, "error": e} for s, w, e in found]
+    records.append({"settings": {"strategy": "decay", "penalty_weight": 4}, "diverged": True})
+    monkeypatch.setattr(report, "published", lambda _: records)
+    assert protocols.prior("decay") == {"strategy": "decay", "penalty_weight": 2}
+    assert protocols.prior("comp") == {"strategy": "comp"}
 
 
 def test_spare_digits_are_in_neither_split_of_rotated_mnist(monkeypatch):
