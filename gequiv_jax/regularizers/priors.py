@@ -247,6 +247,10 @@ class Prior:
         assert penalty is not None
         return penalty(self, variables, images, intermediates or {})
 
+    def of_params(self, params: Tree) -> Array:
+        """The penalty of a strategy that reads the kernels alone, and so needs no images."""
+        return self({"params": params}, jnp.zeros(()))
+
     def damped(self, gradients: Tree, learning_rate: float) -> Tree:
         """Gradients with which plain descent stays stable, however large the weight.
 
@@ -258,6 +262,6 @@ class Prior:
         if (stiffness := learning_rate * self.weight * curvature) <= 1:
             return gradients
         # The gradient of a squared distance projects on the directions that it measures.
-        along = jax.grad(lambda tree: self({"params": tree}, jnp.zeros(())))(gradients)
+        along = jax.grad(self.of_params)(gradients)
         share = (1 - 1 / stiffness) / curvature
         return jax.tree.map(lambda g, a: g - share * a, gradients, along)

@@ -104,8 +104,10 @@ def make_trainer(
         return data.augment(key, preprocessing.normalize(images), kinds, AXIS)
 
     def penalty(prior: Prior) -> Penalty:
-        logged = Penalty(prior.weight, lambda *arguments: jax.lax.stop_gradient(prior(*arguments)))
-        return logged if decouples(config, prior) else Penalty(prior.weight, prior)
+        if not decouples(config, prior):
+            return Penalty(prior.weight, prior)
+        # The optimiser descends on it, so the step only logs it.
+        return Penalty(prior.weight, lambda *arguments: jax.lax.stop_gradient(prior(*arguments)))
 
     step = make_train_step(
         model,

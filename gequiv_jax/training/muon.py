@@ -75,7 +75,7 @@ def pull(prior: Prior, schedule: optax.Schedule, momentum: float) -> optax.Gradi
     wanted = prior.weight * RATE / (1 - momentum)
 
     def add(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        value, gradient = jax.value_and_grad(lambda p: prior({"params": p}, jnp.zeros(())))(params)
+        value, gradient = jax.value_and_grad(prior.of_params)(params)
         # This would take a squared distance to zero in one step, so more would overshoot.
         most = 2 * value / (schedule(state.count) * optax.tree.norm(gradient, squared=True) + 1e-30)
         pulled = optax.tree.add_scale(updates, jnp.minimum(wanted, most), gradient)
