@@ -4,22 +4,27 @@ from matplotlib.figure import Figure
 
 from experiments import grid, protocols, report
 
-SOFT = "decay", "align", "comp", "fixed", "learn"
+# Each soft strategy, and the weights that the reduced search tries for it.
+SOFT = {
+    "decay": (0.001, 0.01, 0.1),
+    "align": (0.01, 0.1, 1.0),
+    "comp": (0.001, 0.01, 0.1),
+    "fixed": (0.1, 1.0, 10.0),
+    "learn": (0.1, 1.0, 10.0),
+}
 FIGURES = {
     "error": "Validation error, %",
     "equivariance_measure": "Measure on images",
     "equivariance_measure_noise": "Measure on noise",
 }
 WEIGHTS = [10.0**n for n in range(-5, 2)]
-# The reduced search tries three weights for each strategy, from this one up.
-_LEAST = {"decay": 1e-3, "align": 1e-2, "comp": 1e-2, "fixed": 1e-3, "learn": 1e-3}
 
 
 def main() -> None:
     base = protocols.castro() | grid.choose({"validation_fraction": 0.2}, {})
     settings = {strategy: base | {"strategy": strategy} for strategy in ("baseline", "hard")}
-    for strategy in SOFT:
-        for weight in grid.choose(WEIGHTS, [w for w in WEIGHTS if w >= _LEAST[strategy]][:3]):
+    for strategy, few in SOFT.items():
+        for weight in grid.choose(WEIGHTS, few):
             settings[f"{strategy} {weight}"] = base | {
                 "strategy": strategy,
                 "penalty_weight": weight,
