@@ -35,8 +35,9 @@ def lay_out(source: Path, target: Path, tests: int, labels: int, seed: int) -> N
             (target / split / file.parent.name / file.name).symlink_to(file.resolve())
 
 
-def measure(name: str, labels: int, side: str, seed: int) -> runs.Record:
+def measure(own: runs.Settings) -> runs.Record:
     """One run's test error and time."""
+    name, labels, side, seed = own["set"], own["labels"], own["side"], own["seed"]
     tests, size, _ = SETS[name]
     with tempfile.TemporaryDirectory() as folder:
         data, run = Path(folder, "data"), Path(folder, "run")
@@ -68,7 +69,7 @@ def main() -> None:
         for name, (*_, counts) in SETS.items()
         for labels, side in itertools.product(counts, SIDES)
     }
-    found = grid.repeated("finetuning", settings, 3, lambda own: measure(*own.values()))
+    found = grid.repeated("finetuning", settings, 3, measure)
     rows = []
     for label, records in found.items():
         name, labels, side = label.split()

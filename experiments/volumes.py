@@ -21,8 +21,9 @@ ROWS = [
 ]
 
 
-def measure(name: str, score: str, group: str, seed: int) -> runs.Record:
+def measure(own: runs.Settings) -> runs.Record:
     """One run's test score, and the time of its whole process."""
+    name, score, group, seed = own["set"], own["score"], own["group"], own["seed"]
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         timing = runs.command(run, runs.located(name), f"--group={group}", f"--seed={seed}")
@@ -34,7 +35,7 @@ def main() -> None:
     rows, found = [], {}
     for name, score, group, seeds in ROWS:
         label, own = f"{name} {group}", {"set": name, "score": score, "group": group}
-        found |= grid.repeated("volumes", {label: own}, seeds, lambda own: measure(*own.values()))
+        found |= grid.repeated("volumes", {label: own}, seeds, measure)
         if records := found.get(label):
             row = {"Set": name, "Group": f"`{group}`", "Seeds": len(records)}
             row["Parameters"] = f"{records[0]['parameters']:,}"

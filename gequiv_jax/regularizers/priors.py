@@ -27,20 +27,21 @@ def _is_dropout(module: Any) -> bool:
     return type(module).__name__ == "Dropout" and module.rate > 0
 
 
-def _of_kernels(penalty: Callable[..., Array]) -> Callable[..., Array]:
+@dataclasses.dataclass(frozen=True)
+class _OfKernels:
     """The sum of `penalty(kernel, lifting, group)` over a prior's layers."""
 
-    def total(prior: Prior, variables: Tree, *_: Any) -> Array:
+    penalty: Callable[..., Array]
+
+    def __call__(self, prior: Prior, variables: Tree, *_: Any) -> Array:
         params = _flat(variables["params"])
         terms = [
             weights.comp(params[f"{layer}/residue"])
             if f"{layer}/residue" in params
-            else penalty(params[f"{layer}/kernel"], layer in prior.lifting, prior.group)
+            else self.penalty(params[f"{layer}/kernel"], layer in prior.lifting, prior.group)
             for layer in prior.layers
         ]
         return jnp.stack(terms).sum()
-
-    return total
 
 
 def _least_residue(kernel: Array, lifting: bool, group: Group) -> Array:
@@ -65,22 +66,25 @@ class Strategy(NamedTuple):
         penalty_weight: The default lambda.
         penalty: `(prior, variables, images, intermediates)` to a number.
         curvature: For a penalty that is a squared distance, its second derivative, given G.
-        of_kernels: Whether the penalty reads the kernels alone, and no image.
     """
 
     tying: Literal["free", "start_hard", "residue"] | None = None
     penalty_weight: float = 0.0
     penalty: Callable[..., Array] | None = None
     curvature: Callable[[int], float] | None = None
-    of_kernels: bool = False
+
+    @property
+    def of_kernels(self) -> bool:
+        """Whether the penalty reads the kernels alone, and no image."""
+        return isinstance(self.penalty, _OfKernels)
 
 
 STRATEGIES = {
     "baseline": Strategy(),
     "hard": Strategy(),
-    "decay": Strategy("free", 0.1, _of_kernels(weights.decay), lambda order: 2 * order, True),
-    "align": Strategy("free", 1.0, _of_kernels(weights.align), None, True),
-    "comp": Strategy("residue", 1.0, _of_kernels(_least_residue), lambda _: 2, True),
+    "decay": Strategy("free", 0.1, _OfKernels(weights.decay), lambda order: 2 * order),
+    "align": Strategy("free", 1.0, _OfKernels(weights.align)),
+    "comp": Strategy("residue", 1.0, _OfKernels(_least_residue), lambda _: 2),
     "fixed": Strategy("start_hard", 0.001, _fixed),
     "learn": Strategy("start_hard", 0.01, _learn),
 }
