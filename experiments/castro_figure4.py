@@ -4,13 +4,13 @@ from matplotlib.figure import Figure
 
 from experiments import grid, protocols, report
 
-# Each soft strategy, and the weights that the reduced search tries for it.
+# Each soft strategy, and those of `WEIGHTS` that the reduced search tries for it.
 SOFT = {
-    "decay": (0.001, 0.01, 0.1),
-    "align": (0.01, 0.1, 1.0),
-    "comp": (0.001, 0.01, 0.1),
+    "decay": (0.001, 0.1),
+    "align": (0.1, 1.0),
+    "comp": (0.01, 0.1),
     "fixed": (0.1, 1.0, 10.0),
-    "learn": (0.1, 1.0, 10.0),
+    "learn": (0.1, 1.0),
 }
 FIGURES = {
     "error": "Validation error, %",

@@ -84,9 +84,9 @@ STRATEGIES = {
     "hard": Strategy(),
     "decay": Strategy("free", 0.1, _OfKernels(weights.decay), lambda order: 2 * order),
     "align": Strategy("free", 1.0, _OfKernels(weights.align)),
-    "comp": Strategy("residue", 1.0, _OfKernels(_least_residue), lambda _: 2),
-    "fixed": Strategy("start_hard", 0.001, _fixed),
-    "learn": Strategy("start_hard", 0.01, _learn),
+    "comp": Strategy("residue", 0.1, _OfKernels(_least_residue), lambda _: 2),
+    "fixed": Strategy("start_hard", 1.0, _fixed),
+    "learn": Strategy("start_hard", 0.1, _learn),
 }
 
 

@@ -106,6 +106,16 @@ def test_a_prior_takes_the_lambda_with_the_least_mean_error(monkeypatch):
     assert protocols.prior("comp") == {"strategy": "comp"}
 
 
+@pytest.mark.parametrize("strategy", SCRIPTS["castro_figure4"].SOFT)
+def test_a_default_lambda_raised_the_measure_and_cost_under_a_point(strategy):
+    search = report.published("castro_figure4_reduced")
+    label = f"{strategy} {gx.models.STRATEGIES[strategy].penalty_weight}"
+    plain, soft = ([r for r in search if r["row"] == row] for row in ("baseline", label))
+    measure = "equivariance_measure"
+    assert grid.values(soft, measure).min() > grid.values(plain, measure).max()
+    assert grid.values(soft).mean() < grid.values(plain).mean() + 1
+
+
 def test_spare_digits_are_in_neither_split_of_rotated_mnist(monkeypatch):
     numbered = Source({"train": Part(np.zeros((70_000, 28, 28, 1), np.uint8), np.arange(70_000))})
     monkeypatch.setattr(runs.sources, "read", lambda *_: numbered)
